@@ -1,0 +1,271 @@
+"""`Lanes`: 16 numbers in one LLVM vector, with the operators of a scalar.
+
+One formula therefore compiles for a single box and for 16 at once. LLVM maps the vector to what
+the CPU has: one AVX-512 register, two of AVX2, or four of SSE2 or NEON. A scalar operand is
+converted to the vector's dtype and repeated; a comparison gives a mask.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba.core import types
+from numba.core.extending import models, register_model
+
+from fastnms.cpu.compiler.primitive import (
+    I8,
+    I32,
+    I64,
+    Call,
+    NumbaType,
+    Value,
+    integer,
+    nothing,
+    primitive,
+    scalar_type,
+)
+from fastnms.cpu.compiler.spans import address
+
+Lanes: TypeAlias = Any
+
+LANES = 16
+ALL_LANES = (1 << LANES) - 1
+
+
+class LanesType(types.Type):
+    def __init__(self, dtype: NumbaType) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+_MASK = LanesType(types.boolean)
+
+
+@register_model(LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: LanesType) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager[kind.dtype].get_value_type(), LANES))
+
+
+def _widest(*kinds: NumbaType) -> NumbaType:
+    """The type of the first vector among the operands."""
+    return next(kind for kind in kinds if isinstance(kind, LanesType))
+
+
+def _shuffle(builder: Any, vector: Value, order: Any) -> Value:
+    indices = ir.VectorType(I32, len(order))(list(order))
+    return builder.shuffle_vector(vector, vector.type(ir.Undefined), indices)
+
+
+def _repeat(builder: Any, scalar: Value, count: int = LANES) -> Value:
+    first = builder.insert_element(ir.VectorType(scalar.type, count)(ir.Undefined), scalar, I32(0))
+    return _shuffle(builder, first, [0] * count)
+
+
+def _operand(call: Call, value: Value, position: int, kind: NumbaType) -> Value:
+    if isinstance(call.types[position], LanesType):
+        assert call.types[position] == kind, "vectors of different dtypes"
+        return value
+    return _repeat(call.builder, call.cast(value, position, kind.dtype))
+
+
+def _compare(builder: Any, dtype: NumbaType, symbol: str, a: Value, b: Value) -> Value:
+    if isinstance(dtype, types.Float):
+        return builder.fcmp_ordered(symbol, a, b)
+    return (builder.icmp_signed if dtype.signed else builder.icmp_unsigned)(symbol, a, b)
+
+
+def _binary(operation: Any, emit: Callable[..., Value], returns: Any = _widest) -> None:
+    pairs = [(LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)]
+
+    @primitive(returns, *[(operation, *pair) for pair in pairs])
+    def lower(call: Call, a: Value, b: Value) -> Value:
+        kind = _widest(*call.types)
+        return emit(
+            call.builder, kind.dtype, _operand(call, a, 0, kind), _operand(call, b, 1, kind)
+        )
+
+
+def _instruction(for_integers: str, for_floats: str = "") -> Callable[..., Value]:
+    return lambda builder, dtype, a, b: getattr(
+        builder, for_floats if isinstance(dtype, types.Float) else for_integers
+    )(a, b)
+
+
+def _comparison(symbol: str) -> Callable[..., Value]:
+    return lambda builder, dtype, a, b: _compare(builder, dtype, symbol, a, b)
+
+
+def _extreme(symbol: str) -> Callable[..., Value]:
+    # As in Python, the first operand wins unless the second beats it: max(0, nan) is 0.
+    return lambda builder, dtype, a, b: builder.select(_compare(builder, dtype, symbol, b, a), b, a)
+
+
+_binary(operator.add, _instruction("add", "fadd"))
+_binary(operator.iadd, _instruction("add", "fadd"))
+_binary(operator.sub, _instruction("sub", "fsub"))
+_binary(operator.mul, _instruction("mul", "fmul"))
+_binary(operator.truediv, _instruction("", "fdiv"))
+_binary(operator.and_, _instruction("and_"))
+_binary(operator.or_, _instruction("or_"))
+_binary(operator.xor, _instruction("xor"))
+_binary(operator.lshift, _instruction("shl"))
+_binary(operator.rshift, _instruction("ashr"))
+_binary(max, _extreme(">"))
+_binary(min, _extreme("<"))
+for _operation, _symbol in [
+    (operator.lt, "<"),
+    (operator.le, "<="),
+    (operator.eq, "=="),
+    (operator.ge, ">="),
+    (operator.gt, ">"),
+]:
+    _binary(_operation, _comparison(_symbol), lambda *_: _MASK)
+
+
+@primitive(lambda _, a, b: _widest(a, b))
+def where(call: Call, mask: Value, a: Value, b: Value) -> Value:
+    """Like `np.where`."""
+    a, b = _operand(call, a, 1, call.returns), _operand(call, b, 2, call.returns)
+    return call.builder.select(mask, a, b)
+
+
+@primitive(lambda _, like: LanesType(scalar_type(like)))
+def repeat(call: Call, value: Value, like: Value) -> Value:
+    """A number in every lane, in the scalar type of `like`."""
+    return _operand(call, value, 0, call.returns)
+
+
+@primitive(lambda: LanesType(types.int32))
+def lane_numbers(call: Call) -> Value:
+    """0, 1, ... 15."""
+    return call.llvm(call.returns)(list(range(LANES)))
+
+
+@primitive(lambda _, like: LanesType(scalar_type(like)))
+def convert(call: Call, values: Value, like: Value) -> Value:
+    """Like `astype`. A float that becomes an integer must fit."""
+    old, new = call.types[0].dtype, call.returns.dtype
+    wider = new.bitwidth > old.bitwidth
+    name = {
+        (True, True): "fpext" if wider else "fptrunc",
+        (True, False): "fptosi",
+        (False, True): "sitofp",
+        (False, False): "sext" if wider else "trunc",
+    }[isinstance(old, types.Float), isinstance(new, types.Float)]
+    return values if old == new else getattr(call.builder, name)(values, call.llvm(call.returns))
+
+
+def _other_kind(kind: NumbaType) -> NumbaType:
+    dtype = scalar_type(kind)
+    other = getattr(
+        types, f"{'int' if isinstance(dtype, types.Float) else 'float'}{dtype.bitwidth}"
+    )
+    return LanesType(other) if isinstance(kind, LanesType) else other
+
+
+@primitive(_other_kind)
+def reinterpret(call: Call, values: Value) -> Value:
+    """The same bits as integers if they were floats, and the reverse. Takes a scalar too."""
+    return call.builder.bitcast(values, call.llvm(call.returns))
+
+
+def _reduction(combine: Callable[..., Value]) -> Callable[..., Any]:
+    @primitive(lambda values: values.dtype)
+    def reduce(call: Call, values: Value) -> Value:
+        while (half := values.type.count // 2) > 0:
+            low = _shuffle(call.builder, values, range(half))
+            high = _shuffle(call.builder, values, range(half, 2 * half))
+            values = combine(call.builder, call.returns, low, high)
+        return call.builder.extract_element(values, I32(0))
+
+    return reduce
+
+
+largest = _reduction(_extreme(">"))
+smallest = _reduction(_extreme("<"))
+total = _reduction(_instruction("add", "fadd"))
+
+
+# Memory.
+
+
+def _vector_at(call: Call, items: Value, index: Value, kind: NumbaType) -> Value:
+    pointer = address(call, items, index, LANES)
+    return call.builder.bitcast(pointer, call.llvm(kind).as_pointer())
+
+
+@primitive(lambda items, _: LanesType(items.dtype))
+def load(call: Call, items: Value, index: Value) -> Value:
+    """16 consecutive items of a span, or of a 1-D array that has no gaps."""
+    return call.builder.load(_vector_at(call, items, index, call.returns), align=1)
+
+
+@primitive(nothing)
+def store(call: Call, items: Value, index: Value, values: Value) -> None:
+    kind = LanesType(call.types[0].dtype)
+    pointer = _vector_at(call, items, index, kind)
+    call.builder.store(_operand(call, values, 2, kind), pointer, align=1)
+
+
+# Masks as integers, with lane 0 in the lowest bit.
+
+
+@primitive(integer)
+def bits(call: Call, mask: Value) -> Value:
+    return call.builder.zext(call.builder.bitcast(mask, ir.IntType(LANES)), I64)
+
+
+@primitive(integer)
+def count_bits(call: Call, value: Value) -> Value:
+    return call.builder.ctpop(call.cast(value, 0, types.int64))
+
+
+@primitive(integer)
+def lowest_bit(call: Call, value: Value) -> Value:
+    """The position of the lowest set bit; 64 if there is none."""
+    return call.builder.cttz(call.cast(value, 0, types.int64), ir.IntType(1)(0))
+
+
+@primitive(integer)
+def bit_length(call: Call, value: Value) -> Value:
+    zeros = call.builder.ctlz(call.cast(value, 0, types.int64), ir.IntType(1)(0))
+    return call.builder.sub(I64(64), zeros)
+
+
+def _set_bit_table(module: Any) -> Value:
+    """For each byte, the positions of its set bits, a byte each, packed in 64 bits."""
+    name = "fastnms.set_bits"
+    if name not in module.globals:
+        positions = [[bit for bit in range(8) if byte >> bit & 1] for byte in range(256)]
+        table = ir.GlobalVariable(module, ir.ArrayType(I64, 256), name)
+        table.initializer = table.value_type(
+            [int.from_bytes(bytes(p), "little") for p in positions]
+        )
+        table.global_constant, table.linkage = True, "linkonce_odr"
+    return module.globals[name]
+
+
+@primitive(integer)
+def append_lanes(
+    call: Call, out: Value, end: Value, chosen: Value, first: Value, step: Value
+) -> Value:
+    """Append `first + step * lane` to a uint32 span for each chosen lane; return the new end.
+
+    It has no branch, and may write rubbish up to 16 items past the old end.
+    """
+    builder, eight = call.builder, ir.VectorType(I32, 8)
+    start = address(call, out, end, LANES)
+    first = _repeat(builder, call.cast(first, 3, types.uint32), 8)
+    step = _repeat(builder, call.cast(step, 4, types.uint32), 8)
+    written = I64(0)
+    for half in (0, 8):
+        byte = builder.and_(builder.lshr(chosen, I64(half)), I64(255))
+        packed = builder.load(builder.gep(_set_bit_table(builder.module), [I64(0), byte]))
+        lanes = builder.zext(builder.bitcast(packed, ir.VectorType(I8, 8)), eight)
+        base = builder.add(first, builder.mul(step, eight([half] * 8)))
+        target = builder.bitcast(builder.gep(start, [written]), eight.as_pointer())
+        builder.store(builder.add(base, builder.mul(step, lanes)), target, align=4)
+        written = builder.add(written, builder.ctpop(byte))
+    return builder.add(call.cast(end, 1, types.int64), written)

@@ -1,0 +1,1 @@
+"""The Numba kernels. `entries` holds those that Python calls; start reading at `pipeline`."""

@@ -1,0 +1,87 @@
+"""An order that keeps similar boxes together: by size class, then along a Hilbert curve."""
+
+import math
+
+import numpy as np
+
+from fastnms.cpu.compiler.jit import inline, kernel
+from fastnms.cpu.compiler.lanes import (
+    LANES,
+    Lanes,
+    bit_length,
+    convert,
+    largest,
+    reinterpret,
+    repeat,
+    smallest,
+    store,
+    total,
+    where,
+)
+from fastnms.cpu.compiler.spans import Span, item_size, same_type, stack
+from fastnms.cpu.kernels.blocks import block_at, blocks_for
+from fastnms.cpu.kernels.sorting import ID_BITS, MAX_RADIX_BITS, id_of, radix_sort
+
+_CLASS_BITS = 3
+_STEPS = 4  # of `_log`, per doubling
+
+
+@inline
+def _log(values: Lanes) -> Lanes:
+    """About `4 * log2(value)` plus a constant, read off the exponent."""
+    return convert(reinterpret(values) >> (21 if item_size(values) == 4 else 50), np.int32)
+
+
+@inline
+def _hilbert(x: Lanes, y: Lanes, depth: int) -> Lanes:
+    """How far along the curve each cell of a square of side `2**depth` lies."""
+    distance = repeat(0, np.int32)
+    for level in range(depth):
+        bit = depth - 1 - level
+        right, up = x << (31 - bit) >> 31, y << (31 - bit) >> 31  # all ones or all zeros
+        distance = distance << 2 | ((right & 3) ^ (up & 1))
+        # The two lower quadrants hold the curve mirrored in one diagonal or the other.
+        mirror = (x ^ y ^ right) & (up ^ -1)
+        x, y = x ^ mirror, y ^ mirror
+    return distance
+
+
+@kernel
+def sort_along_curve(fields: Span, items: Span, spare: Span) -> None:
+    """Key each item by the box in its slot, and sort them. Boxes in one cell keep their order."""
+    count, blocks = len(items), blocks_for(len(items))
+    zero = same_type(0, fields)
+
+    # Twice the centre serves as well as the centre.
+    low_x = low_y = repeat(np.inf, fields)
+    high_x = high_y = repeat(-np.inf, fields)
+    sizes = aspects = repeat(0, np.float32)
+    for block in range(blocks):
+        x1, y1, x2, y2, area = block_at(fields, block)
+        low_x, high_x = min(low_x, x1 + x2), max(high_x, x1 + x2)
+        low_y, high_y = min(low_y, y1 + y2), max(high_y, y1 + y2)
+        sizes += convert(_log(area), np.float32)
+        solid = min(x2 - x1, y2 - y1) > zero
+        aspects += convert(where(solid, _log(x2 - x1) - _log(y2 - y1), 0), np.float32)
+
+    # Cells take the shape of the typical box, and its area is in the middle of a middle class.
+    aspect = math.exp(math.log(2) / _STEPS * total(aspects) / (blocks * LANES))
+    smallest_size = int(total(sizes) / (blocks * LANES)) - 7 * _STEPS
+    left, top = smallest(low_x), smallest(low_y)
+    extent = max((largest(high_x) - left) / aspect, 1.0 * (largest(high_y) - top))
+    depth = min(bit_length(count) + 4, MAX_RADIX_BITS) - _CLASS_BITS >> 1
+    last = same_type((1 << depth) - 1, fields)
+    scale = (1 << depth) / extent
+
+    keys = stack(np.int32, LANES)
+    for block in range(blocks):
+        x1, y1, x2, y2, area = block_at(fields, block)
+        # `min(last, nan)` is `last`, so a scale that overflowed still gives a cell.
+        x = convert(min(last, (x1 + x2 - left) * (scale / aspect)), np.int32)
+        y = convert(min(last, (y1 + y2 - top) * scale), np.int32)
+        size_class = min(max(_log(area) - smallest_size >> 3, 0), (1 << _CLASS_BITS) - 1)
+        store(keys, 0, size_class << 2 * depth | _hilbert(x, y, depth))
+        for lane in range(min(LANES, count - block * LANES)):
+            i = block * LANES + lane
+            items[i] = keys[lane] << ID_BITS | id_of(items[i])
+    radix_sort(items, spare, 0, ID_BITS, _CLASS_BITS + 2 * depth)

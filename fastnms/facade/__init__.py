@@ -1,0 +1,1 @@
+"""The public functions. They check input, pick a target and return the caller's kind of array."""
