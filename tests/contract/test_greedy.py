@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from numpy.testing import assert_array_equal
+
+import fastnms
+from tests import oracle, scenes
+from tests.strategies import CAPS, GEOMETRY, METRICS, MODEST_SIZES, THRESHOLDS, problems
+
+
+@given(problems(), THRESHOLDS, CAPS)
+def test_equals_the_plain_loop(problem, threshold, cap):
+    boxes, scores, options = problem
+    kept = fastnms.nms(boxes, scores, threshold, max_output=cap, **options)
+    assert kept.dtype == np.int64
+    assert_array_equal(kept, oracle.nms(boxes, scores, threshold, max_output=cap, **options))
+
+
+@pytest.mark.parametrize("threshold", [0, 0.1, 0.5, 0.9, 1])
+@pytest.mark.parametrize("scene", scenes.SCENES)
+def test_awkward_scenes(scene, threshold):
+    boxes, scores, _ = scenes.make(1500, scene)
+    assert_array_equal(fastnms.nms(boxes, scores, threshold), oracle.nms(boxes, scores, threshold))
+
+
+@pytest.mark.parametrize("scene", ["clusters", "whole_pixels"])
+@pytest.mark.parametrize("threshold", [0.3, 0.5, 0.7])
+def test_pixel_offset_gives_the_textbook_loop(scene, threshold):
+    boxes, scores, _ = scenes.make(900, scene)
+    expected = oracle.textbook_nms(np.column_stack([boxes, scores]), threshold)
+    assert_array_equal(fastnms.nms(boxes, scores, threshold, pixel_offset=1), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "images"), [("deploy", 40), ("eval", 8), ("eval_dense", 1), ("proposals", 1)]
+)
+@pytest.mark.parametrize("threshold", [0.5, 0.7])
+def test_real_detector_output(workload, name, images, threshold):
+    for boxes, scores, labels in workload(name)[:images]:
+        groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        rows = np.sort(
+            np.concatenate([g[oracle.nms(boxes[g], scores[g], threshold)] for g in groups])
+        )
+        expected = rows[np.argsort(-scores[rows], kind="stable")]
+        assert_array_equal(fastnms.batched_nms(boxes, scores, labels, threshold), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("count", [40, 200, 70_000])
+@pytest.mark.parametrize("labels", ["none", "few", "unique"])
+def test_order_of_any_scores(dtype, count, labels):
+    boxes, _, labels = scenes.make(count, "disjoint", labels=labels, dtype=dtype)
+    rng = np.random.default_rng(count)
+    info = np.finfo(dtype)
+    odd = [0.0, -0.0, np.inf, -np.inf, info.max, info.min, info.smallest_subnormal, 1, 1 + info.eps]
+    scores = np.where(
+        rng.random(count) < 0.5, rng.choice(odd, count), rng.normal(size=count)
+    ).astype(dtype)
+    assert_array_equal(
+        fastnms.nms(boxes, scores, labels=labels), np.argsort(-scores, kind="stable")
+    )
+
+
+@pytest.mark.parametrize("scene", ["clusters", "identical", "nested"])
+@pytest.mark.parametrize("scores", scenes.SCORES)
+def test_max_output_is_the_start_of_the_full_result(scene, scores):
+    boxes, scores, labels = scenes.make(30_000, scene, scores, "few")
+    full = fastnms.nms(boxes, scores, labels=labels)
+    for cap in (0, 1, 10, 300, 10**20):
+        assert_array_equal(fastnms.nms(boxes, scores, labels=labels, max_output=cap), full[:cap])
+
+
+@given(problems(MODEST_SIZES), problems(MODEST_SIZES), GEOMETRY, METRICS)
+def test_box_iou_has_the_same_bits_as_numpy(first, second, geometry, metric):
+    box_format = geometry.get("box_format", "xyxy")
+    boxes1, boxes2 = (
+        scenes.in_format(oracle.corners(boxes, options.get("box_format", "xyxy")), box_format)
+        for boxes, _, options in (first, second)
+    )
+    found = fastnms.box_iou(boxes1[:50], boxes2, metric=metric, **geometry)
+    expected = oracle.box_iou(boxes1[:50], boxes2, metric=metric, **geometry)
+    assert found.dtype == expected.dtype
+    assert_array_equal(found, expected)

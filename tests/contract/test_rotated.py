@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastnms
+from tests import oracle, scenes
+from tests.strategies import MODEST_SIZES, SEEDS, THRESHOLDS
+
+ROTATED = {"box_format": "cxcywha"}
+
+
+def rotate(boxes, angles):
+    turned = np.column_stack(
+        [scenes.in_format(boxes, "cxcywh"), np.broadcast_to(angles, len(boxes))]
+    )
+    return turned.astype(boxes.dtype)
+
+
+def shapely_overlaps(boxes, metric="iou"):
+    cx, cy, w, h, angle = boxes.astype(np.float64).T[..., None]
+    x, y = w * [-0.5, 0.5, 0.5, -0.5], h * [-0.5, -0.5, 0.5, 0.5]
+    xs = cx - cx[0] + x * np.cos(angle) - y * np.sin(angle)
+    ys = cy - cy[0] + x * np.sin(angle) + y * np.cos(angle)
+    polygons = shapely.polygons(np.stack([xs, ys], axis=-1))
+    # A fixed grid keeps GEOS robust where edges nearly coincide.
+    shared = shapely.area(shapely.intersection(polygons[:, None], polygons, grid_size=1e-11))
+    areas = w * h
+    return shared / (np.minimum(areas, areas.T) if metric == "ios" else areas + areas.T - shared)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", ["iou", "ios"])
+@pytest.mark.parametrize("kind", ["any", "right angles", "a hair apart", "thin", "far away"])
+def test_overlap_agrees_with_shapely(kind, metric, dtype):
+    rng = np.random.default_rng(1)
+    boxes = rng.uniform([0, 0, 2, 2, -7], [20, 20, 30, 30, 7], (40, 5))
+    if kind == "right angles":
+        boxes = boxes.round() * [1, 1, 1, 1, np.pi / 2]
+    elif kind == "a hair apart":
+        boxes = boxes[0] + np.outer(10 ** rng.uniform(-14, -3, 40), [0, 0, 0, 0, 1])
+    elif kind == "thin":
+        boxes *= [0.1, 0.1, 10, 1e-3, 1]
+    elif kind == "far away":
+        boxes += [3e6, -5e6, 0, 0, 0]
+    boxes = boxes.astype(dtype)
+    found = fastnms.box_iou(boxes, boxes, metric=metric, **ROTATED)
+    assert_allclose(
+        found, shapely_overlaps(boxes, metric), atol=1e-6 if dtype == np.float32 else 1e-8
+    )
+    assert_array_equal(found, found.T)
+    assert_array_equal(np.diag(found), 1)
+
+
+@pytest.mark.parametrize("angle", [0, 0.3, np.pi / 4, np.pi / 2, np.pi, -2, 100])
+def test_known_overlaps(angle):
+    def iou(first, second):
+        return fastnms.box_iou([first], [second], **ROTATED)[0, 0]
+
+    box = [3, 4, 100, 100, angle]
+    assert iou(box, [3, 4, 10, 10, 1]) == pytest.approx(0.01)
+    assert iou(box, [3, 4, 100, 100, angle + np.pi / 2]) == pytest.approx(1)
+    assert iou(box, [3, 4, 100, 100, angle + np.pi / 4]) == pytest.approx(0.5**0.5)
+    assert iou(box, [3 + 100 * np.cos(angle), 4 + 100 * np.sin(angle), 100, 100, angle]) == 0
+    assert iou(box, [3, 4, 0, 50, 1]) == iou(box, [3, 4, -50, -50, 1]) == 0
+
+
+def test_the_angle_turns_from_x_towards_y():
+    found = fastnms.box_iou(
+        [[0, 0, 40, 2, np.pi / 4]], [[10, 10, 1, 1, 0], [10, -10, 1, 1, 0]], **ROTATED
+    )
+    assert_allclose(found, [[1 / 80, 0]])
+
+
+@pytest.mark.parametrize("threshold", [0, 0.25, 0.3, 0.5, 1])
+def test_angle_0_gives_the_upright_result(threshold):
+    boxes, scores, _ = scenes.make(1000, "whole_pixels")
+    turned = rotate(boxes, 0)
+    assert_array_equal(fastnms.box_iou(turned, turned, **ROTATED), fastnms.box_iou(boxes, boxes))
+    assert_array_equal(
+        fastnms.nms(turned, scores, threshold, **ROTATED), fastnms.nms(boxes, scores, threshold)
+    )
+
+
+@given(
+    MODEST_SIZES,
+    st.sampled_from(["clusters", "whole_pixels", "text_lines", "strays", "islands"]),
+    st.sampled_from(["greedy", "linear", "gaussian", "matrix"]),
+    st.sampled_from(["iou", "ios"]),
+    THRESHOLDS,
+    SEEDS,
+)
+def test_every_method_equals_the_plain_loop_over_box_iou(
+    count, scene, method, metric, threshold, seed
+):
+    dtype = np.float64 if seed % 3 == 0 else np.float32
+    boxes, scores, labels = scenes.make(
+        count, scene, labels="few" if seed % 2 else "none", dtype=dtype, seed=seed
+    )
+    boxes = rotate(boxes, np.random.default_rng(seed).normal(1, 0.4, count))
+    table = fastnms.box_iou(boxes, boxes, metric=metric, **ROTATED)
+    rows, final = oracle.suppress(
+        boxes, scores, threshold, method, labels=labels, table=table, score_threshold=0.001
+    )
+    (found,) = fastnms.nms_many(
+        [boxes],
+        [scores],
+        threshold,
+        labels=None if labels is None else [labels],
+        method=method,
+        metric=metric,
+        score_threshold=0.001,
+        **ROTATED,
+    )
+    assert_array_equal(found.indices, rows)
+    assert_array_equal(found.boxes, boxes[rows])
+    assert_allclose(found.scores, final, rtol=5e-5)
+
+
+@pytest.mark.parametrize("column", range(5))
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("width", [0, 1])
+def test_a_bad_value_is_named(column, value, width):
+    boxes = np.array([[0, 0, 1, 1, 0], [0, 0, width, 1, 0]], np.float32)
+    boxes[1, column] = value
+    with pytest.raises(ValueError, match=r"boxes .* row 1"):
+        fastnms.nms(boxes, [0.5, 0.5], **ROTATED)

@@ -1,0 +1,44 @@
+"""Hypothesis strategies that reach every size regime of the kernels."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+from tests import scenes
+
+# Around one block, the counting sort, the two scans' limits, and trees of two and three levels.
+SIZES = st.one_of(
+    st.integers(0, 70), st.integers(70, 300), st.integers(300, 1200), st.sampled_from([4096, 4200])
+)
+MODEST_SIZES = st.one_of(st.integers(0, 70), st.integers(70, 300), st.integers(300, 1200))
+THRESHOLDS = st.one_of(
+    st.sampled_from([0, 0.1, 0.2, 0.25, 0.3, 1 / 3, 0.5, 0.7, 0.9, 1]), st.floats(0, 1)
+)
+SCORE_THRESHOLDS = st.sampled_from([None, -1, 0, 0.001, 0.25, 0.5])
+CAPS = st.sampled_from([None, None, None, 0, 1, 5, 40])
+SEEDS = st.integers(0, 2**32)
+GEOMETRY = st.sampled_from(
+    [{}, {}, {"pixel_offset": 1}, {"box_format": "xywh"}, {"box_format": "cxcywh"}]
+)
+METRICS = st.sampled_from(["iou", "iou", "ios", "diou"])
+
+
+@st.composite
+def problems(draw, sizes=SIZES):
+    """Boxes, scores, and the keywords that every function shares."""
+    boxes, scores, labels = scenes.make(
+        draw(sizes),
+        draw(st.sampled_from(list(scenes.SCENES))),
+        draw(st.sampled_from(list(scenes.SCORES))),
+        draw(st.sampled_from(["none", *scenes.LABELS])),
+        draw(st.sampled_from([np.float32, np.float32, np.float64])),
+        draw(SEEDS),
+    )
+    options = {
+        **draw(GEOMETRY),
+        "labels": labels,
+        "metric": draw(METRICS),
+        "score_threshold": draw(SCORE_THRESHOLDS),
+    }
+    if options["score_threshold"] is not None:
+        scores[2::3] = 0  # stray boxes lie there: among a few candidates they could be a majority
+    return scenes.in_format(boxes, options.get("box_format", "xyxy")), scores, options
