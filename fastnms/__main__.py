@@ -1,0 +1,5 @@
+import sys
+
+from fastnms.tools.cli import main
+
+sys.exit(main())

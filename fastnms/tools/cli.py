@@ -1,0 +1,25 @@
+"""The `fastnms` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+from collections.abc import Sequence
+
+import fastnms
+from fastnms.compare import command as compare
+
+COMMANDS = {"compare": compare}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="fastnms",
+        description="Exact non-maximum suppression. With no command, run it on a small real sample.",
+    )
+    parser.add_argument("--version", action="version", version=f"fastnms {fastnms.__version__}")
+    parser.set_defaults(run=compare.demonstrate)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(name, help=module.run.__doc__, description=module.run.__doc__)
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    options = parser.parse_args(arguments)
+    return options.run(options)
