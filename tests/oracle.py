@@ -89,17 +89,17 @@ def nms_groups(*args, **options):
     return _greedy(*args, **options)[1]
 
 
-def textbook_nms(dets, threshold):
+def textbook_nms(boxes, scores, threshold, extra=1):
     """The loop that detection code has carried since R-CNN, with `+ 1` areas."""
-    x1, y1, x2, y2, scores = dets.T
-    areas = (x2 - x1 + 1) * (y2 - y1 + 1)
+    x1, y1, x2, y2 = boxes.T
+    areas = (x2 - x1 + extra) * (y2 - y1 + extra)
     rest, kept = np.argsort(-scores, kind="stable"), []
     while rest.size:
         i, rest = rest[0], rest[1:]
         kept.append(i)
-        w = np.maximum(0, np.minimum(x2[i], x2[rest]) - np.maximum(x1[i], x1[rest]) + 1)
-        h = np.maximum(0, np.minimum(y2[i], y2[rest]) - np.maximum(y1[i], y1[rest]) + 1)
-        rest = rest[w * h / (areas[i] + areas[rest] - w * h) <= dets.dtype.type(threshold)]
+        w = np.maximum(0, np.minimum(x2[i], x2[rest]) - np.maximum(x1[i], x1[rest]) + extra)
+        h = np.maximum(0, np.minimum(y2[i], y2[rest]) - np.maximum(y1[i], y1[rest]) + extra)
+        rest = rest[w * h / (areas[i] + areas[rest] - w * h) <= boxes.dtype.type(threshold)]
     return np.array(kept, np.int64)
 
 

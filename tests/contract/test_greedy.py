@@ -27,7 +27,7 @@ def test_awkward_scenes(scene, threshold):
 @pytest.mark.parametrize("threshold", [0.3, 0.5, 0.7])
 def test_pixel_offset_gives_the_textbook_loop(scene, threshold):
     boxes, scores, _ = scenes.make(900, scene)
-    expected = oracle.textbook_nms(np.column_stack([boxes, scores]), threshold)
+    expected = oracle.textbook_nms(boxes, scores, threshold)
     assert_array_equal(fastnms.nms(boxes, scores, threshold, pixel_offset=1), expected)
 
 
