@@ -1,0 +1,81 @@
+"""The usual NumPy loops, as a baseline for speed. Each is a variant that `compare` accepts.
+
+They take one image's xyxy boxes, go through its classes one by one, and give fastnms's results.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+def _classes(count: int, labels: Any) -> list[Any]:
+    if labels is None:
+        return [np.arange(count)]
+    return [np.flatnonzero(labels == label) for label in np.unique(labels)]
+
+
+def _overlaps(boxes: Any) -> Callable[[int, Any], Any]:
+    """A function that gives the IoU of one row with others."""
+    x1, y1, x2, y2 = boxes.T
+    areas = (x2 - x1) * (y2 - y1)
+    tiny = np.finfo(np.float32).tiny
+
+    def iou(best: int, rest: Any) -> Any:
+        width = np.maximum(0, np.minimum(x2[best], x2[rest]) - np.maximum(x1[best], x1[rest]))
+        height = np.maximum(0, np.minimum(y2[best], y2[rest]) - np.maximum(y1[best], y1[rest]))
+        shared = width * height
+        return shared / np.maximum(areas[best] + areas[rest] - shared, tiny)
+
+    return iou
+
+
+def _best_first(kept: list[int], scores: Any) -> Any:
+    indices = np.array(kept, np.int64)
+    return indices[np.lexsort((indices, -scores[indices]))]
+
+
+def greedy(boxes: Any, scores: Any, labels: Any = None, iou_threshold: float = 0.5) -> Any:
+    """The indices of the kept boxes."""
+    iou, kept = _overlaps(boxes), []
+    for rows in _classes(len(scores), labels):
+        rest = rows[np.argsort(-scores[rows], kind="stable")]
+        while rest.size:
+            best, rest = rest[0], rest[1:]
+            kept.append(best)
+            rest = rest[iou(best, rest) <= iou_threshold]
+    return _best_first(kept, scores)
+
+
+def _soft(
+    boxes: Any, scores: Any, labels: Any, decay: Callable[[Any], Any], score_threshold: float
+) -> tuple[Any, Any]:
+    iou, kept, scores = _overlaps(boxes), [], scores.copy()
+    for rest in _classes(len(scores), labels):
+        while (rest := rest[scores[rest] > score_threshold]).size:
+            best = rest[scores[rest].argmax()]
+            kept.append(best)
+            rest = rest[rest != best]
+            scores[rest] *= decay(iou(best, rest))
+    indices = _best_first(kept, scores)
+    return indices, scores[indices]
+
+
+def linear(
+    boxes: Any,
+    scores: Any,
+    labels: Any = None,
+    iou_threshold: float = 0.3,
+    score_threshold: float = 0.001,
+) -> tuple[Any, Any]:
+    """Linear Soft-NMS: the indices, and their decayed scores."""
+    return _soft(
+        boxes, scores, labels, lambda x: np.where(x > iou_threshold, 1 - x, 1), score_threshold
+    )
+
+
+def gaussian(
+    boxes: Any, scores: Any, labels: Any = None, sigma: float = 0.5, score_threshold: float = 0.001
+) -> tuple[Any, Any]:
+    """Gaussian Soft-NMS: the indices, and their decayed scores."""
+    return _soft(boxes, scores, labels, lambda x: np.exp(-x * x / sigma), score_threshold)
