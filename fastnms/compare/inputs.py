@@ -18,8 +18,8 @@ def _read_detections(path: Path) -> Columns:
         return read_results(path)
     images = read_workload(path) or [Image(np.empty((0, 4)), np.empty(0), np.empty(0))]
     boxes, scores, labels = map(np.concatenate, zip(*images, strict=True))
-    positions = np.repeat(np.arange(len(images)), [len(image.scores) for image in images])
-    return Columns(positions.tolist(), labels.tolist(), boxes, scores)
+    positions: list[Id] = [n for n, image in enumerate(images) for _ in range(len(image.scores))]
+    return Columns(positions, labels.tolist(), boxes, scores)
 
 
 def _numbered(ids: Iterable[Id]) -> dict[Id, int]:

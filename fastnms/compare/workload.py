@@ -18,9 +18,9 @@ _KEYS = "boxes", "scores", "labels", "offsets"
 
 def read_workload(path: str | PathLike[str]) -> list[Image]:
     """The `(boxes, scores, labels)` of each image. A bad file raises `ValueError`."""
-    with about(path):
+    with about(path), open(path, "rb") as file:
         try:
-            with np.lib.npyio.NpzFile(Path(path), allow_pickle=False) as archive:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 if absent := [key for key in _KEYS if key not in archive]:
                     raise ValueError(f"no array {absent[0]!r}; a workload has {', '.join(_KEYS)}")
                 *arrays, offsets = (np.asarray(archive[key]) for key in _KEYS)
