@@ -7,6 +7,13 @@ from typing import Any
 
 from fastnms.compare import extra
 
+_LABEL: dict[str, Any] = {
+    "textcoords": "offset points",
+    "verticalalignment": "center",
+    "size": 8,
+    "bbox": {"color": "white", "alpha": 0.8, "pad": 0, "linewidth": 0},
+}
+
 
 def _setting(row: Mapping[str, Any]) -> str:
     return ", ".join(f"{row[key]:g}" for key in ("iou", "sigma") if row[key] is not None)
@@ -15,6 +22,20 @@ def _setting(row: Mapping[str, Any]) -> str:
 def _legend(row: Mapping[str, Any]) -> str:
     names = [name for name in ("IoU", "sigma") if row[name.lower()] is not None]
     return row["variant"] + (f" ({', '.join(names)})" if names else "")
+
+
+def _untangle(labels: list[Any]) -> None:
+    """Put each label on the first side of its point where it overprints no other, or drop it."""
+    taken: list[Any] = []
+    for label in labels:
+        for offset, side in (7, "left"), (-7, "right"):
+            label.set(position=(offset, 0), horizontalalignment=side)
+            extent = label.get_window_extent()
+            if not extent.count_overlaps(taken):
+                taken.append(extent)
+                break
+        else:
+            label.remove()
 
 
 def plot(rows: Sequence[Mapping[str, Any]], path: str | PathLike[str]) -> None:
@@ -39,18 +60,8 @@ def plot(rows: Sequence[Mapping[str, Any]], path: str | PathLike[str]) -> None:
         places = [(row["median_ms"], row[key]) for row in points]
         (line,) = axes.plot(*zip(*places, strict=True), marker=marker, linewidth=0.8)
         lines.append(line)
-        labels += [
-            axes.annotate(
-                _setting(row),
-                place,
-                (6, 0),
-                textcoords="offset points",
-                va="center",
-                size=8,
-                color=line.get_color(),
-            )
-            for row, place in zip(points, places, strict=True)
-        ]
+        for row, place in zip(points, places, strict=True):
+            labels.append(axes.annotate(_setting(row), place, (0, 0), c=line.get_color(), **_LABEL))
     axes.set(xlabel="median time per image (ms)", ylabel=title, xscale="log")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
@@ -61,9 +72,5 @@ def plot(rows: Sequence[Mapping[str, Any]], path: str | PathLike[str]) -> None:
         text.set_parse_math(False)
 
     figure.draw_without_rendering()
-    taken: list[Any] = []
-    for label in labels:  # of those that would overprint, only the first stays
-        extent = label.get_window_extent()
-        label.set_visible(not extent.count_overlaps(taken))
-        taken += [extent] * label.get_visible()
+    _untangle(labels)
     figure.savefig(path, dpi=110)
