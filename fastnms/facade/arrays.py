@@ -1,14 +1,17 @@
 """Reads the caller's arrays: their kind, dtype and shape."""
 
 import sys
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Mapping, Set
 from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy import ndarray
 
-from fastnms import cpu
+from fastnms.facade.gpu import Gpu
+from fastnms.facade.host import NUMPY as NUMPY
+from fastnms.facade.host import Host as Host
+from fastnms.facade.libraries import is_tensor, library_of
 from fastnms.facade.options import choose
 from fastnms.rules import MAX_CANDIDATES, BoxFormat, Rule
 
@@ -19,81 +22,33 @@ FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _ROTATED = BoxFormat.CXCYWHA.value
 _NAMES = "boxes", "scores", "labels"
-
-
-class Host:
-    """Where a call runs: here, on NumPy arrays. It is the bridge from and to the caller's kind."""
-
-    target: Any = cpu
-
-    def __init__(self, give: Callable[[Any], Array] = lambda array: array) -> None:
-        self.give = give
-
-    def take(self, name: str, value: ArrayLike) -> Any:
-        """`value` as a real-valued array, without a copy where there can be none."""
-        if type(value) is not ndarray:
-            value = _to_numpy(name, value)
-        if value.dtype.kind not in "fiub":
-            if value.dtype.name != "bfloat16":
-                raise TypeError(f"{name} must hold real numbers, got dtype {value.dtype}")
-            return value.astype(FLOAT32)
-        return value
-
-    def convert(self, array: Any, dtype: np.dtype[Any]) -> Any:
-        return array if array.dtype is dtype else np.require(array, dtype, "A")
-
-    def whole_numbers(self, name: str, labels: Any) -> Any:
-        """Labels as int32, int64 or uint64."""
-        kind, size = labels.dtype.kind, labels.itemsize
-        if kind != "f":
-            wide = np.dtype(f"{kind}8") if size == 8 else _INT64
-            return self.convert(labels, _INT32 if size < 4 or (kind, size) == ("i", 4) else wide)
-        with np.errstate(invalid="ignore"):
-            whole = labels.astype(_INT64)
-            wrong = whole != labels
-            if size > 2:
-                wrong |= labels >= 2.0**63  # which Arm rounds to a value that compares equal
-        if wrong.any():
-            row = wrong.argmax()
-            raise ValueError(
-                f"{name} must hold whole numbers that fit int64, but row {row} is {labels[row]}"
-            )
-        return whole
-
-    def to_numpy(self, array: Any) -> Any:
-        return array
-
-
-NUMPY = Host()
-
-
-def _is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
-def _to_numpy(name: str, value: ArrayLike) -> Any:
-    if _is_tensor(value):
-        if value.dtype is sys.modules["torch"].bfloat16:
-            value = value.float()
-        return value.numpy(force=True)
-    masked = sys.modules.get("numpy.ma")
-    if masked is not None and isinstance(value, masked.MaskedArray):
-        raise TypeError(f"{name} is a masked array; expected a plain one, without the masked rows")
-    try:
-        return np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+_DEVICES = dict.fromkeys([None, "cpu", "cuda"])
 
 
 def locate(device: object, *arrays: ArrayLike) -> Host:
     """Where a call with these arrays runs."""
     if device is not None:
-        choose("device", device, {None: None, "cpu": None})
+        choose("device", device, _DEVICES)
+    host, sources, on_host = NUMPY, [], False
     for array in arrays:
-        if _is_tensor(array):
-            return Host(sys.modules["torch"].from_numpy)
-    return NUMPY
+        if array is None:
+            continue
+        if type(array) is not ndarray and (source := library_of(array)):
+            sources.append(source)
+            continue
+        on_host = True
+        if host is NUMPY and is_tensor(array):
+            host = Host(sys.modules["torch"].from_numpy)
+    if device == "cpu":
+        return Host(sources[0].from_numpy) if sources else host
+    if device is None and not sources:
+        return host
+    if device is None and on_host:
+        raise ValueError(
+            f"the arrays must be on one device, but they are on cpu and cuda:{sources[0].device}: "
+            'move them, or pass device="cpu" or device="cuda"'
+        )
+    return Gpu(sources, host.give)
 
 
 def working_dtype(*arrays: Any) -> np.dtype[Any]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastnms import cpu
+from fastnms import cpu, cuda
 from fastnms.facade import diagnosis
 from fastnms.facade.arrays import (
     NUMPY,
@@ -22,10 +22,13 @@ from fastnms.facade.options import GREEDY, BoxFormatName, DeviceName, MetricName
 from fastnms.rules import BadValues, BoxFormat, Detections, Rule
 
 
-def _take(boxes: Any, scores: Any, labels: Any, rule: Rule, device: DeviceName) -> tuple[Host, Any]:
+def _take(function: str, image: tuple[Any, ...], rule: Rule, device: DeviceName) -> tuple[Host, Any]:
+    boxes, scores, labels = image
     if device is None and is_ready(boxes, scores, labels, rule):
-        return NUMPY, (boxes, scores, labels)
+        return NUMPY, image
     place = locate(device, boxes, scores, labels)
+    if place.target is not cpu:
+        raise cuda.lacks(function)
     return place, take_image(place, boxes, scores, labels, rule)
 
 
@@ -60,7 +63,7 @@ def nms_groups(
     rule = make_rule(
         GREEDY, iou_threshold, 1.0, score_threshold, None, None, box_format, pixel_offset, metric
     )
-    place, image = _take(boxes, scores, labels, rule, device)
+    place, image = _take("nms_groups", (boxes, scores, labels), rule, device)
     try:
         leaders = cpu.leaders(*image, rule)
     except BadValues:
@@ -97,7 +100,7 @@ def merge_boxes(
         GREEDY, iou_threshold, 1.0, score_threshold, None, None, box_format, pixel_offset, metric
     )
     _require_upright("merge_boxes", rule)
-    place, (boxes, scores, labels) = _take(boxes, scores, labels, rule, device)
+    place, (boxes, scores, labels) = _take("merge_boxes", (boxes, scores, labels), rule, device)
     if not union:
         _check_weights("scores", scores, "mode='weighted'")
     try:

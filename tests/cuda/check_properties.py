@@ -1,0 +1,123 @@
+"""The contract's properties, at sizes that the simulator can run. Needs `--through`."""
+
+import os
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastnms
+from tests import oracle, scenes
+from tests.contract import test_batches, test_cases, test_decay, test_greedy
+from tests.strategies import CAPS, GEOMETRY, METRICS, THRESHOLDS, problems
+
+# With the simulator's sizes: from part of a word to several windows and passes of the sort.
+SIZES = st.one_of(st.integers(0, 20), st.integers(20, 90))
+few = settings(max_examples=int(os.environ.get("FASTNMS_EXAMPLES", 40)))
+
+
+@few
+@given(problems(SIZES), THRESHOLDS, CAPS)
+def test_greedy(problem, threshold, cap):
+    test_greedy.test_equals_the_plain_loop.hypothesis.inner_test(problem, threshold, cap)
+
+
+@pytest.mark.parametrize("scene", scenes.SCENES)
+def test_greedy_in_awkward_scenes(scene):
+    boxes, scores, _ = scenes.make(70, scene, "ties")
+    assert_array_equal(fastnms.nms(boxes, scores, 0.25), oracle.nms(boxes, scores, 0.25))
+
+
+def test_a_chain_in_which_each_box_decides_the_next():
+    boxes = np.float32([[3 * i, 0, 3 * i + 10, 10] for i in range(60)])
+    assert fastnms.nms(boxes, np.ones(60, np.float32)).tolist() == list(range(0, 60, 2))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("labels", ["none", "few", "unique"])
+def test_order_of_any_scores(dtype, labels):
+    test_greedy.test_order_of_any_scores(dtype, 50, labels)
+
+
+@pytest.mark.parametrize("name", [name for name in test_cases.GREEDY_CASES if "all" not in name])
+def test_cases_among_several_windows(name):
+    test_cases.test_greedy(name, 30)
+
+
+@few
+@given(problems(st.integers(0, 40)), st.sampled_from(test_decay.METHODS), THRESHOLDS, CAPS)
+def test_soft_nms(problem, method, threshold, cap):
+    boxes, scores, options = problem
+    test_decay.assert_soft_nms(
+        boxes, scores, method=method, iou_threshold=threshold, max_output=cap, **options
+    )
+
+
+@pytest.mark.parametrize("method", test_decay.METHODS)
+def test_slight_decays_add_up(method):
+    """Each takes a third of a float32's last place off the last box."""
+    side = 1e-4 if method == "gaussian" else 2e-8
+    boxes = np.float32([[i, 0, i + 1, side * 100] for i in range(100)] + [[0, 0, 100, 1]])
+    scores, options = np.float32([1] * 100 + [0.9]), {"method": method, "iou_threshold": 0}
+    expected = oracle.soft_nms(boxes, scores, **options)[1][-1]
+    assert expected < 0.9 * (1 - 1e-6)
+    assert_allclose(fastnms.soft_nms(boxes, scores, **options)[1][-1], expected, rtol=1e-7)
+
+
+@few
+@given(problems(st.integers(0, 12)), problems(st.integers(0, 20)), GEOMETRY, METRICS)
+def test_box_iou(first, second, geometry, metric):
+    check = test_greedy.test_box_iou_has_the_same_bits_as_numpy.hypothesis.inner_test
+    check(first, second, geometry, metric)
+
+
+@few
+@given(st.data())
+def test_multiclass_nms(data):
+    boxes, scores, objectness, options = data.draw(test_batches.heads(most_rows=20))
+    boxes = boxes[:2, :, :3] if boxes.ndim == 4 else boxes[:2]
+    head = boxes, scores[:2, :, :3], None if objectness is None else objectness[:2], options
+    test_batches.test_multiclass_nms_equals_the_plain_steps.hypothesis.inner_test(head)
+
+
+@pytest.mark.parametrize("method", ["greedy", "gaussian"])
+@pytest.mark.parametrize("agnostic", [False, True])
+@pytest.mark.parametrize("caps", [(None, 2, 5), (20, 3, None), (20, None, 4)], ids=str)
+def test_caps_together(method, agnostic, caps):
+    boxes = scenes.make(12)[0]
+    scores = np.random.default_rng(1).random((12, 3), np.float32) ** [0.2, 1, 3]
+    options = dict(zip(("max_candidates", "max_per_class", "max_output"), caps, strict=True))
+    options |= {"method": method, "class_agnostic": agnostic}
+    test_batches.assert_detections(
+        fastnms.multiclass_nms(boxes, scores, **options),
+        oracle.multiclass_nms(boxes, scores, **options),
+    )
+
+
+@pytest.mark.parametrize("method", ["greedy", "linear"])
+@pytest.mark.parametrize("labelled", [False, True])
+def test_nms_many(method, labelled):
+    def workload(name):
+        counts = [1, 1, 30, 0, 9] if name == "eval" else [17, 1, 26]
+        return [scenes.make(count, labels="few", seed=count) for count in counts]
+
+    test_batches.test_nms_many_equals_the_plain_loop_on_each_image(workload, method, labelled)
+
+
+def test_errors_name_the_image_and_row():
+    boxes, scores, _ = scenes.make(30)
+    broken = scores.copy()
+    broken[21] = np.nan
+    with pytest.raises(ValueError, match=r"scores of image 1 .* row 21"):
+        fastnms.nms_many([boxes] * 2, [scores, broken])
+    with pytest.raises(ValueError, match=r"scores of image 1 .* row 21"):
+        fastnms.multiclass_nms(np.stack([boxes] * 2), np.stack([scores, broken])[..., None])
+    with pytest.raises(ValueError, match=r"boxes of image 1.*box_format"):
+        fastnms.nms_many([boxes, boxes[:2, ::-1] * -1 + [9e3, 9e3, 0, 0]], [scores, scores[:2]])
+
+
+def test_a_bad_box_is_no_error_beyond_max_candidates():
+    boxes, scores = np.float32([[0, 0, 1, 1], [np.nan] * 4]), np.float32([[0.9], [0.8]])
+    assert fastnms.multiclass_nms(boxes, scores, max_candidates=1).indices.tolist() == [0]

@@ -1,0 +1,102 @@
+"""The driver, over host memory. It checks each address and notes each use of a stream."""
+
+import ctypes
+import weakref
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+from cuda.bindings import driver as bindings
+
+import fastnms.cuda
+from fastnms.cuda import runtime
+
+SUCCESS = bindings.CUresult.CUDA_SUCCESS
+
+log = []  # (what, device, stream, bytes)
+current = [0]  # the stack of current devices
+_allocations = {}  # start: (stop, device)
+
+
+def allocate(shape, dtype, device):
+    """Device memory, full of rubbish. It is freed with the last view of it."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.full(size, 0xA5, np.uint8)
+    start = memory.ctypes.data
+    _allocations[start] = start + size, device
+    weakref.finalize(memory, _allocations.pop, start)
+    note("allocate", 0, size)
+    return memory.view(dtype).reshape(shape)
+
+
+def allocation_at(address):
+    """The start, stop and device of the live allocation that holds an address."""
+    for start, (stop, device) in list(_allocations.items()):
+        if start <= address < stop:
+            return start, stop, device
+    raise AssertionError("an address lies in no live allocation")
+
+
+def note(what, stream, size=0):
+    log.append((what, current[-1], stream, size))
+
+
+@contextmanager
+def on_device(device):
+    current.append(device)
+    try:
+        yield
+    finally:
+        current.pop()
+
+
+class DeviceArray:
+    """As much of Numba's device array as its documented interface."""
+
+    __cuda_ndarray__ = True
+
+    def __init__(self, memory, stream=0):
+        self.memory, self.stream = memory, stream
+
+    def __getitem__(self, index):
+        return type(self)(self.memory[index], self.stream)
+
+    @property
+    def __cuda_array_interface__(self):
+        address = self.memory.ctypes.data if self.memory.size else 0
+        interface = self.memory.__array_interface__
+        return interface | {"data": (address, False), "stream": self.stream or None}
+
+
+def _copy(what, to, source, size, stream):
+    address = to if what == "copy in" else source
+    assert address + size <= allocation_at(address)[1]
+    note(what, stream, size)
+    ctypes.memmove(to, source, size)
+    return (SUCCESS,)
+
+
+class _Gpus:
+    __getitem__ = staticmethod(on_device)
+
+
+def install(jit, external_stream):
+    """Put this driver under the runtime, with the given ways to compile and to name a stream."""
+    fastnms.cuda._obstacle = lambda: None
+    runtime.driver = SimpleNamespace(
+        CUresult=bindings.CUresult,
+        CUpointer_attribute=bindings.CUpointer_attribute,
+        cuPointerGetAttribute=lambda _, address: (SUCCESS, allocation_at(address)[2]),
+        cuStreamSynchronize=lambda stream: (note("wait", stream) or SUCCESS,),
+        cuMemcpyHtoDAsync=lambda *arguments: _copy("copy in", *arguments),
+        cuMemcpyDtoHAsync=lambda *arguments: _copy("copy out", *arguments),
+    )
+    runtime.cuda = SimpleNamespace(
+        jit=jit,
+        external_stream=external_stream,
+        gpus=_Gpus(),
+        get_current_device=lambda: SimpleNamespace(id=current[-1]),
+        device_array=lambda shape, dtype, stream: DeviceArray(
+            allocate(shape, dtype, current[-1]), stream
+        ),
+    )
