@@ -15,12 +15,12 @@ from tests.strategies import CAPS, GEOMETRY, METRICS, THRESHOLDS, problems
 
 # With the simulator's sizes: from part of a word to several windows and passes of the sort.
 SIZES = st.one_of(st.integers(0, 20), st.integers(20, 90))
-few = settings(max_examples=int(os.environ.get("FASTNMS_EXAMPLES", 40)))
+few = settings(max_examples=int(os.environ.get("FASTNMS_EXAMPLES", 100)))
 
 
 @few
 @given(problems(SIZES), THRESHOLDS, CAPS)
-def test_greedy(problem, threshold, cap):
+def test_greedy_nms(problem, threshold, cap):
     test_greedy.test_equals_the_plain_loop.hypothesis.inner_test(problem, threshold, cap)
 
 

@@ -1,8 +1,11 @@
-"""What the threads of a block work out together. All of them must make each call."""
+"""What the threads of a block work out together. All of them must make each call.
+
+They work on a `board`: `cuda.shared.array(BOARD, np.int64)`. The kernel declares it, since
+numba-cuda cannot link a shared array that is declared two calls deep.
+"""
 
 from typing import Any
 
-import numpy as np
 from numba import cuda
 
 from fastnms.cuda.sizes import THREADS, WORD
@@ -10,7 +13,8 @@ from fastnms.cuda.sizes import THREADS, WORD
 device = cuda.jit(device=True)
 
 # Both reductions go in two levels, teams of WORD threads and then the teams, to save barriers.
-TEAMS = THREADS // WORD
+_TEAMS = THREADS // WORD
+BOARD = (THREADS + _TEAMS, 2)  # a line for each thread, and then one for each team
 
 
 @device
@@ -20,46 +24,43 @@ def count_votes(vote: bool) -> int:
 
 
 @device
-def running_sum(value: int) -> tuple[int, int]:
+def running_sum(board: Any, value: int) -> tuple[int, int]:
     """The sum of the lower threads' values, and that of all."""
-    values = cuda.shared.array(THREADS, np.int64)
-    sums = cuda.shared.array(TEAMS, np.int64)
     thread = cuda.threadIdx.x
-    values[thread] = value
+    board[thread, 0] = value
     cuda.syncthreads()
     before = 0
     for other in range(thread - thread % WORD, thread):
-        before += values[other]
+        before += board[other, 0]
     if thread % WORD == WORD - 1:
-        sums[thread // WORD] = before + value
+        board[THREADS + thread // WORD, 0] = before + value
     cuda.syncthreads()
     total = 0
-    for team in range(TEAMS):
-        total += sums[team]
+    for team in range(_TEAMS):
+        total += board[THREADS + team, 0]
         if team < thread // WORD:
-            before += sums[team]
+            before += board[THREADS + team, 0]
     return before, total
 
 
 @device
-def least(pair: tuple[int, int]) -> Any:
+def least(board: Any, pair: tuple[int, int]) -> tuple[int, int]:
     """The least of the threads' pairs."""
-    pairs = cuda.shared.array((THREADS, 2), np.int64)
-    winners = cuda.shared.array((TEAMS, 2), np.int64)
     thread = cuda.threadIdx.x
-    pairs[thread, 0], pairs[thread, 1] = pair
+    board[thread, 0], board[thread, 1] = pair
     cuda.syncthreads()
-    if thread < TEAMS:
-        winners[thread, 0], winners[thread, 1] = _least_of(pairs, thread, THREADS, TEAMS)
+    if thread < _TEAMS:
+        line = THREADS + thread
+        board[line, 0], board[line, 1] = _least_of(board, thread, THREADS, _TEAMS)
     cuda.syncthreads()
-    return _least_of(winners, 0, TEAMS, 1)
+    return _least_of(board, THREADS, THREADS + _TEAMS, 1)
 
 
 @device
-def _least_of(pairs: Any, start: int, stop: int, step: int) -> Any:
-    best = pairs[start, 0], pairs[start, 1]
-    for other in range(start + step, stop, step):
-        pair = pairs[other, 0], pairs[other, 1]
+def _least_of(board: Any, start: int, stop: int, step: int) -> tuple[int, int]:
+    best = board[start, 0], board[start, 1]
+    for line in range(start + step, stop, step):
+        pair = board[line, 0], board[line, 1]
         if pair < best:
             best = pair
     return best

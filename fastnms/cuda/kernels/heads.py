@@ -6,9 +6,10 @@ the host has summed the counts, the other lists the candidates in order.
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import cuda
 
-from fastnms.cuda.kernels.block import count_votes, device, running_sum
+from fastnms.cuda.kernels.block import BOARD, count_votes, device, running_sum
 from fastnms.cuda.kernels.boxes import Settings, is_bad, passes, read_box, real
 from fastnms.cuda.kernels.table import LIVE, Table, put_box
 from fastnms.cuda.sizes import THREADS
@@ -36,9 +37,10 @@ class _Row(NamedTuple):
 
 
 def count_hits(head: Head, settings: Settings, totals: Any) -> None:
+    board = cuda.shared.array(BOARD, np.int64)
     for tile in range(cuda.blockIdx.x, head.shape[0] * _tiles_per_image(head), cuda.gridDim.x):
         row = _survey(head, tile, settings)
-        _, total = running_sum(row.hits)
+        _, total = running_sum(board, row.hits)
         bad = count_votes(row.bad)
         if cuda.threadIdx.x == 0:
             totals[tile] = BAD_SCORES if bad else total
@@ -47,9 +49,10 @@ def count_hits(head: Head, settings: Settings, totals: Any) -> None:
 def list_hits(head: Head, boxes: Strided, starts: Any, settings: Settings, table: Table) -> None:
     """`starts` has each tile's first slot, and then the end of the last tile's."""
     steps = boxes.steps
+    board = cuda.shared.array(BOARD, np.int64)
     for tile in range(cuda.blockIdx.x, head.shape[0] * _tiles_per_image(head), cuda.gridDim.x):
         row = _survey(head, tile, settings)
-        slot = starts[tile] + running_sum(row.hits)[0]
+        slot = starts[tile] + running_sum(board, row.hits)[0]
         for label in range(row.start, row.stop):
             score = _score(head, row.image, row.number, label, settings)
             # The bound only matters if another stream writes to the scores meanwhile.

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
-from fastnms.cuda.kernels.block import device
+from fastnms.cuda.kernels.block import BOARD, device
 from fastnms.cuda.kernels.boxes import BAD, INVERTED, Settings, overlap, read_box
 from fastnms.cuda.kernels.results import report
 from fastnms.cuda.sizes import THREADS
@@ -24,10 +25,11 @@ def pairwise(
         row, column = cell // shape[1], cell % shape[1]
         a, b = _read(first, row, settings)[0], _read(second, column, settings)[0]
         matrix[cell] = overlap(a, b, settings)
+    board = cuda.shared.array(BOARD, np.int64)
     if cuda.blockIdx.x == 0:
-        report(reports, 0, 0, _count_flaws(first, shape[0], settings))
+        report(board, reports, 0, 0, _count_flaws(first, shape[0], settings))
     if cuda.blockIdx.x == cuda.gridDim.x - 1:
-        report(reports, 1, 0, _count_flaws(second, shape[1], settings))
+        report(board, reports, 1, 0, _count_flaws(second, shape[1], settings))
 
 
 @device

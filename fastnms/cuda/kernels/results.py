@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import cuda
 
-from fastnms.cuda.kernels.block import device, running_sum
+from fastnms.cuda.kernels.block import BOARD, device, running_sum
 from fastnms.cuda.kernels.boxes import BAD, INVERTED
 from fastnms.cuda.kernels.table import (
     FILTERED,
@@ -43,6 +44,7 @@ def cap(table: Table, keys: Any, count: int, limit: int, state: int) -> None:
 
 def emit(table: Table, keys: Any, count: int, images: int, output: Output) -> None:
     """A block takes an image. Its keys must be sorted without their labels."""
+    board = cuda.shared.array(BOARD, np.int64)
     thread = cuda.threadIdx.x
     for image in range(cuda.blockIdx.x, images, cuda.gridDim.x):
         start = search(keys, 0, count, (2 * image - 1, LAST, LAST, LAST))
@@ -52,7 +54,7 @@ def emit(table: Table, keys: Any, count: int, images: int, output: Output) -> No
         for tile in range(start, dead, THREADS):
             slot = slot_at(keys, min(tile + thread, dead - 1))
             live = tile + thread < dead and table.states[slot] == LIVE
-            before, total = running_sum(1 if live else 0)
+            before, total = running_sum(board, 1 if live else 0)
             if live and found + before < output.limit:
                 _write(table, slot, output, start + found + before)
             found = min(found + total, output.limit)
@@ -65,17 +67,19 @@ def emit(table: Table, keys: Any, count: int, images: int, output: Output) -> No
                 candidates += 1
                 inverted += table.flaws[slot] == INVERTED
                 bad += table.flaws[slot] == BAD
-        report(output.reports, image, found, (candidates, inverted, bad))
+        report(board, output.reports, image, found, (candidates, inverted, bad))
 
 
 @device
-def report(reports: Any, number: int, found: int, counts: tuple[int, int, int]) -> None:
+def report(board: Any, reports: Any, number: int, found: int, counts: tuple[int, int, int]) -> None:
     """Sum the threads' counts into a report. Every thread of the block must call it."""
-    totals = running_sum(counts[0])[1], running_sum(counts[1])[1], running_sum(counts[2])[1]
+    _, candidates = running_sum(board, counts[0])
+    _, inverted = running_sum(board, counts[1])
+    _, bad = running_sum(board, counts[2])
     if cuda.threadIdx.x == 0:
         at = REPORT_FIELDS * number
-        reports[at] = found
-        reports[at + 1], reports[at + 2], reports[at + 3] = totals
+        reports[at], reports[at + 1] = found, candidates
+        reports[at + 2], reports[at + 3] = inverted, bad
 
 
 @device

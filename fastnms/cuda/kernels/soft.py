@@ -7,9 +7,10 @@ thousands of decays that are each too slight to change a float32 add up, without
 import math
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
-from fastnms.cuda.kernels.block import device, least
+from fastnms.cuda.kernels.block import BOARD, device, least
 from fastnms.cuda.kernels.boxes import Settings, overlap, passes, real
 from fastnms.cuda.kernels.table import (
     DROPPED,
@@ -32,6 +33,7 @@ _gaussian_exponent = device(formulas.gaussian_exponent)
 
 def decay(table: Table, keys: Any, count: int, rests: Any, settings: Settings, limit: int) -> None:
     """Leave live the boxes that are taken, at most `limit` of a group, with their final scores."""
+    board = cuda.shared.array(BOARD, np.int64)
     for start in range(cuda.blockIdx.x, count, cuda.gridDim.x):
         stop = group_stop(keys, start, 0, count)
         if stop == start:
@@ -58,7 +60,7 @@ def decay(table: Table, keys: Any, count: int, rests: Any, settings: Settings, l
                         table.scores[slot] = score
                 if passes(score, settings) and (rank_of(score), slot) < best:
                     best = rank_of(score), slot
-            taken = least(best)[1]
+            taken = least(board, best)[1]
             if taken == LAST:
                 break
 

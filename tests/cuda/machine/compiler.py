@@ -9,19 +9,20 @@ from numba.cuda.cudadrv import devices
 
 from tests.cuda.machine import driver
 
-launches = []  # (kernel, launch configuration, its arguments as they were packed)
+launches = []
 
 
 def _launch(stream, configuration, library, *arguments):
-    launches.append((library, configuration, arguments, ParamHolder(arguments)))
+    packed = ParamHolder(arguments)
+    launches.append(SimpleNamespace(library=library, arguments=arguments, packed=packed))
 
 
 def install(capability):
     gpu = SimpleNamespace(compute_capability=capability, id=0)
-    dispatcher.get_current_device = lambda: gpu
     devices.get_context = lambda *_: SimpleNamespace(device=gpu)
     codegen.CUDACodeLibrary.get_cufunc = lambda library: SimpleNamespace(kernel=library)
+    dispatcher.get_current_device = lambda: gpu
+    dispatcher.driver._to_core_stream = lambda stream: stream
     dispatcher._Kernel.bind = lambda kernel: None
     dispatcher.launch = _launch
-    dispatcher.driver._to_core_stream = lambda stream: stream
     driver.install(cuda.jit, int)

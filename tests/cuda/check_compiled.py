@@ -1,0 +1,130 @@
+"""Compiles every kernel as a call would, and reads its PTX. It needs a process of its own."""
+
+import ctypes
+import re
+import warnings
+
+import numpy as np
+import pytest
+from numba.cuda.cudadrv.driver import _Linker
+
+import fastnms
+from fastnms.cuda import runtime, sizes
+from tests import scenes
+from tests.cuda.machine import compiler, driver, libraries
+
+ARCHITECTURES = (7, 5), (8, 7), (9, 0)
+KERNELS = {
+    *("collect", "count_hits", "list_hits", "sort_tiles", "merge_runs"),
+    *("compare", "resolve", "decay", "cap", "emit", "pairwise"),
+}
+
+
+def launches_of(work):
+    compiler.launches.clear()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # such as Numba's about small grids
+        work()
+    return list(compiler.launches)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def machine():
+    compiler.install(ARCHITECTURES[0])
+    # No kernel runs, so every count reads as 1.
+    runtime.Queue.read = lambda _, pointer, count: np.resize([1, 1, 0, 0], count)
+
+
+@pytest.fixture(scope="module", params=[np.float32, np.float64])
+def compiled(request):
+    """The working dtype, and the launches of calls that use every kernel."""
+    boxes, scores, labels = scenes.make(2000, labels="few", dtype=request.param)
+
+    def work():
+        fastnms.nms(boxes, scores, labels=labels, device="cuda")
+        fastnms.soft_nms(boxes, scores, labels=labels, device="cuda")
+        fastnms.multiclass_nms(boxes, scores[:, None], max_candidates=1, device="cuda")
+        fastnms.box_iou(boxes[:9], boxes, device="cuda")
+
+    return request.param, launches_of(work)
+
+
+def kernels_in(launches):
+    return {launch.library.name: launch.library for launch in launches}
+
+
+def fusable_products(ptx):
+    """Those that are fused with a sum, or that the assembler could fuse. Halving is exact."""
+    half = r"0f[3B]F000000|0d[3B]FE0000000000000"
+    sums = " ".join(re.findall(r"\b(?:add|sub)\.f\d\d\s+%\w+,(.*;)", ptx))
+    products = re.findall(r"\b(fma\.\w+|mad\.\w+|mul)\.f\d\d\s+(%\w+),(.*;)", ptx)
+    return [
+        result
+        for operation, result, factors in products
+        if not re.search(half, factors) and (operation != "mul" or re.search(f"{result}[,;]", sums))
+    ]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES, ids=str)
+def test_every_kernel_assembles_and_keeps_the_arithmetic(compiled, architecture):
+    dtype, launches = compiled
+    kernels = kernels_in(launches)
+    assert kernels.keys() == KERNELS
+    for name, library in kernels.items():
+        ptx = library.get_asm_str(cc=architecture)
+        assert ".target sm_{}{}".format(*architecture) in ptx
+        assert f".maxntid {sizes.THREADS}" in ptx
+        assert not re.search(r"^\s*call\b", ptx, re.MULTILINE), name  # no barrier hides in one
+        assert dtype is np.float64 or ".f64" not in ptx, name
+        if name != "decay":  # whose `exp` is made of fused steps
+            assert not fusable_products(ptx), name
+            assert not re.search(r"\.(approx|ftz|full)\.\S*f(32|64)", ptx), name
+        linker = _Linker(cc=architecture)
+        linker.add_ptx(ptx.encode())
+        assert linker.complete().code
+
+
+def test_the_check_for_fusion_sees_it():
+    from numba import cuda
+
+    def axpy(a, x, y):
+        return a * x + y
+
+    ptx, _ = cuda.compile_ptx(axpy, "float32(float32, float32, float32)", device=True, cc=(7, 5))
+    assert fusable_products(ptx)
+
+
+def test_arguments_are_packed_as_each_kernel_declares_them(compiled):
+    for launch in compiled[1]:
+        entry = launch.library.get_asm_str().split(".entry")[1].split(")")[0]
+        declared = [int(bits) // 8 for bits in re.findall(r"\.param [^,]*?\.[a-z](\d+)", entry)]
+        passed = [8 if isinstance(a, int) else ctypes.sizeof(a) for a in launch.arguments]
+        assert passed == declared
+        slots = ctypes.cast(launch.packed.ptr, ctypes.POINTER(ctypes.POINTER(ctypes.c_int64)))
+        for number, argument in enumerate(launch.arguments):
+            assert not isinstance(argument, int) or slots[number][0] == argument
+
+
+@pytest.mark.parametrize("dtype", ["f2", "?", "i1", "u2", "i4", "u8"])
+def test_any_dtype_is_read_in_place(dtype):
+    boxes, column = (
+        driver.DeviceArray(libraries.to_device(np.ones(shape, dtype), 0)) for shape in [(3, 4), (3, 1)]
+    )
+
+    def work():
+        fastnms.nms(boxes, column, labels=column)
+        if dtype in ("f2", "i4"):
+            fastnms.multiclass_nms(boxes, column, objectness=column)
+            fastnms.box_iou(boxes, boxes)
+
+    for library in kernels_in(launches_of(work)).values():
+        assert np.dtype(dtype).itemsize > 2 or ".f64" not in library.get_asm_str()
+        assert library.get_cubin().code
+
+
+def test_memory_is_linear_and_small_calls_take_few_launches():
+    boxes, scores, _ = scenes.make(400_000)
+    driver.log.clear()
+    fastnms.nms(boxes, scores, device="cuda")
+    assert sum(size for what, *_, size in driver.log if what == "allocate") < 70e6
+    assert len(launches_of(lambda: fastnms.nms(boxes[:500], scores[:500], device="cuda"))) == 5
