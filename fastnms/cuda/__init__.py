@@ -13,42 +13,47 @@ _REMEDY = (
 )
 
 
-@cache
-def _obstacle() -> str | None:
+class _Unavailable(Exception):
+    pass
+
+
+def _describe_gpus() -> str:
     if find_spec("numba") is None or find_spec("numba_cuda") is None:
-        return "numba-cuda is not installed"
+        raise _Unavailable("numba-cuda is not installed")
+    from numba_cuda import __version__ as version
+
+    # Its metadata allows NumPy 2.5, but it then fails in the first kernel that it compiles.
+    if version.startswith("0.30.") and not hasattr(np, "row_stack"):
+        raise _Unavailable(f"numba-cuda {version} needs NumPy below 2.5, not {np.__version__}")
+    from numba import cuda
+
+    if cuda.config.ENABLE_CUDASIM:
+        raise _Unavailable("NUMBA_ENABLE_CUDASIM is set")
+    if not cuda.is_available() or not len(cuda.gpus):
+        raise _Unavailable("numba-cuda finds no GPU, no driver or no CUDA compiler")
+    return f"{', '.join(gpu.name for gpu in cuda.gpus)} (numba-cuda {version})"
+
+
+@cache
+def _probe() -> tuple[bool, str]:
+    """Whether kernels can run, and on what or why not."""
     try:
-        from numba import cuda
-
-        # Its metadata allows NumPy 2.5, but it then fails in the first kernel that it compiles.
-        if not hasattr(np, "row_stack") and cuda.__version__.startswith("0.30."):
-            return f"numba-cuda {cuda.__version__} needs NumPy below 2.5, not {np.__version__}"
-        if cuda.config.ENABLE_CUDASIM:
-            return "NUMBA_ENABLE_CUDASIM is set"
-        if not cuda.is_available() or not len(cuda.gpus):
-            return "numba-cuda finds no GPU, no driver or no CUDA compiler"
+        return True, _describe_gpus()
+    except _Unavailable as reason:
+        return False, f"not available: {reason}"
     except Exception as error:  # a broken install can raise anything
-        return f"numba-cuda does not load ({' '.join(repr(error).split())})"
-    return None
-
-
-def require() -> None:
-    """Raise the one message that says what to install, unless kernels can run."""
-    if obstacle := _obstacle():
-        raise RuntimeError(f"CUDA is not available: {obstacle}. {_REMEDY}")
+        return False, f"not available: numba-cuda fails with {' '.join(repr(error).split())}"
 
 
 def status() -> str:
     """One line on whether the target can run, and on which GPUs. It never raises."""
-    if obstacle := _obstacle():
-        return f"not available: {obstacle}"
-    try:
-        from numba import cuda
+    return _probe()[1]
 
-        names = [gpu.name if isinstance(gpu.name, str) else gpu.name.decode() for gpu in cuda.gpus]
-        return f"{', '.join(names)} (numba-cuda {cuda.__version__})"
-    except Exception as error:
-        return f"not available: {' '.join(repr(error).split())}"
+
+def require() -> None:
+    """Raise the one message that says what to install, unless kernels can run."""
+    if not _probe()[0]:
+        raise RuntimeError(f"CUDA is {status()}. {_REMEDY}")
 
 
 def lacks(feature: str) -> ValueError:

@@ -1,20 +1,14 @@
-"""All that touches the driver: copies, waits, and compiling and launching kernels.
-
-Kernels take addresses, not Numba arrays. Wrapping a foreign array costs more than a launch, may
-wait for its stream, and would compile a kernel again for each layout.
-"""
+"""Devices, memory and streams: what a call needs of the driver."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 from numba import cuda
-from numba.cuda import types
 
-from fastnms.cuda import sizes
+from fastnms.cuda import launcher
 from fastnms.cuda.views import Allocator, Dtype, Pointer, View, c_steps, pointer_to
 
 _ALIGNMENT = 256
@@ -78,37 +72,6 @@ def download(view: View, stream: int) -> Any:
     return array.astype(view.dtype, copy=False)
 
 
-def classes_of(value: Any) -> Any:
-    """A quick key for the Numba type of an argument."""
-    if isinstance(value, tuple):
-        return (type(value), *map(classes_of, value))
-    return type(value)
-
-
-def numba_type(classes: Any) -> Any:
-    if isinstance(classes, tuple):
-        members = [numba_type(member) for member in classes[1:]]
-        return types.BaseTuple.from_types(members, classes[0])
-    if issubclass(classes, Pointer):
-        return types.CPointer(getattr(types, classes.dtype.name))
-    return getattr(types, "int64" if classes in (int, bool) else classes.__name__)
-
-
-@cache
-def _compiled(kernel: Callable[..., None], classes: Any, device: int) -> Any:
-    """GPUs may differ in their architecture, so each gets its own copy."""
-    # Without the bound, a kernel could take more registers than a block of this size has.
-    # Without link-time optimisation, what runs is the very PTX that the tests inspect.
-    signature = types.void(*numba_type(classes))
-    return cuda.jit(signature, launch_bounds=sizes.THREADS, lto=False)(kernel)
-
-
-@lru_cache(maxsize=1024)
-def configured(kernel: Callable[..., None], classes: Any, device: int, stream: int) -> Any:
-    queue = cuda.external_stream(stream) if stream else 0
-    return _compiled(kernel, classes, device)[sizes.BLOCKS, sizes.THREADS, queue]
-
-
 class Queue:
     """One call's work on the caller's stream, and the memory that must outlive that work."""
 
@@ -117,8 +80,7 @@ class Queue:
         self._held: list[object] = []
 
     def launch(self, kernel: Callable[..., None], *arguments: Any) -> None:
-        device, stream = self.allocator.device, self.allocator.stream
-        configured(kernel, classes_of(arguments), device, stream)(*arguments)
+        launcher.launch(kernel, arguments, self.allocator.device, self.allocator.stream)
 
     def scratch(self, *parts: tuple[Any, int]) -> list[Pointer]:
         """Room for each `(dtype, count)`, out of one allocation. It is not cleared."""

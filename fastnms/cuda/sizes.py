@@ -3,8 +3,8 @@
 They come from counting operations, not from timing a GPU.
 """
 
-# Every launch has this shape, and its kernel strides over the work. So no input can exceed a
-# launch limit, and no grid is small enough for Numba to warn about.
+# Every launch has this shape and its kernel strides over the work, so no input can exceed a
+# launch limit.
 BLOCKS = 256
 THREADS = 512
 

@@ -22,7 +22,9 @@ from fastnms.facade.options import GREEDY, BoxFormatName, DeviceName, MetricName
 from fastnms.rules import BadValues, BoxFormat, Detections, Rule
 
 
-def _take(function: str, image: tuple[Any, ...], rule: Rule, device: DeviceName) -> tuple[Host, Any]:
+def _take(
+    function: str, image: tuple[Any, ...], rule: Rule, device: DeviceName
+) -> tuple[Host, Any]:
     boxes, scores, labels = image
     if device is None and is_ready(boxes, scores, labels, rule):
         return NUMPY, image

@@ -152,10 +152,12 @@ class Numba(Library):
     def __init__(self, array: Any) -> None:
         super().__init__(array)
         self._runtime = runtime = load_runtime()
-        self._interface = {"data": (0,)} if array is None else array.__cuda_array_interface__
-        self._address = int(self._interface["data"][0])
-        self.stream = self._interface.get("stream") or 0  # type: ignore[assignment]
-        self.device = runtime.device_of(self._address) if self._address else runtime.current_device()
+        self._interface = interface = {} if array is None else array.__cuda_array_interface__
+        self._address = int(interface["data"][0]) if interface and all(interface["shape"]) else 0
+        self.stream = int(interface.get("stream") or 0)
+        self.device = (
+            runtime.device_of(self._address) if self._address else runtime.current_device()
+        )
 
     @property
     def is_placed(self) -> bool:

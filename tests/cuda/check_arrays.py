@@ -51,7 +51,9 @@ def test_reversed_arrays():
     kind = kind_named("cupy")
     with kind.stream():
         boxes, scores = kind.put(BOXES)[::-1], kind.put(SCORES)[::-1]
-        assert_array_equal(kind.get(fastnms.nms(boxes, scores)), oracle.nms(BOXES[::-1], SCORES[::-1]))
+        assert_array_equal(
+            kind.get(fastnms.nms(boxes, scores)), oracle.nms(BOXES[::-1], SCORES[::-1])
+        )
         with pytest.raises(ValueError, match=r"row 11\b"):
             fastnms.nms(boxes, kind.put(np.where(np.arange(14) == 2, np.nan, SCORES))[::-1])
 
@@ -109,11 +111,15 @@ def test_what_cuda_lacks_runs_on_the_cpu_when_asked(kind, function):
     with pytest.raises(ValueError, match='not available on CUDA: pass device="cpu"'):
         function(*arrays)
     found, expected = function(*arrays, device="cpu"), function(BOXES, SCORES)
-    assert_equal(tuple(map(kind.get, found)) if isinstance(found, tuple) else kind.get(found), expected)
+    assert_equal(
+        tuple(map(kind.get, found)) if isinstance(found, tuple) else kind.get(found), expected
+    )
 
 
 def test_fusion_copies_over_and_back(kind):
     models = [[BOXES] * 2, [SCORES] * 2, [LABELS] * 2]
     given = [list(map(kind.put, arrays)) for arrays in models]
     found = fastnms.weighted_boxes_fusion(*given, weights=kind.put(np.float32([2, 1])))
-    assert_equal(tuple(map(kind.get, found)), fastnms.weighted_boxes_fusion(*models, weights=[2, 1]))
+    assert_equal(
+        tuple(map(kind.get, found)), fastnms.weighted_boxes_fusion(*models, weights=[2, 1])
+    )

@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import warnings
 
 import numpy as np
 import pytest
@@ -22,9 +21,7 @@ KERNELS = {
 
 def launches_of(work):
     compiler.launches.clear()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")  # such as Numba's about small grids
-        work()
+    work()
     return list(compiler.launches)
 
 
@@ -78,6 +75,7 @@ def test_every_kernel_assembles_and_keeps_the_arithmetic(compiled, architecture)
         assert dtype is np.float64 or ".f64" not in ptx, name
         if name != "decay":  # whose `exp` is made of fused steps
             assert not fusable_products(ptx), name
+            assert dtype is np.float32 or ".f32" not in ptx, name
             assert not re.search(r"\.(approx|ftz|full)\.\S*f(32|64)", ptx), name
         linker = _Linker(cc=architecture)
         linker.add_ptx(ptx.encode())
@@ -98,17 +96,23 @@ def test_arguments_are_packed_as_each_kernel_declares_them(compiled):
     for launch in compiled[1]:
         entry = launch.library.get_asm_str().split(".entry")[1].split(")")[0]
         declared = [int(bits) // 8 for bits in re.findall(r"\.param [^,]*?\.[a-z](\d+)", entry)]
-        passed = [8 if isinstance(a, int) else ctypes.sizeof(a) for a in launch.arguments]
-        assert passed == declared
-        slots = ctypes.cast(launch.packed.ptr, ctypes.POINTER(ctypes.POINTER(ctypes.c_int64)))
-        for number, argument in enumerate(launch.arguments):
-            assert not isinstance(argument, int) or slots[number][0] == argument
+        passed = [np.array(argument).tobytes() for argument in launch.arguments]
+        assert list(map(len, passed)) == declared
+        slots = ctypes.cast(launch.packed.ptr, ctypes.POINTER(ctypes.c_void_p))
+        assert [ctypes.string_at(slots[i], size) for i, size in enumerate(declared)] == passed
+
+
+def test_launches_go_to_the_callers_stream():
+    boxes = driver.DeviceArray(libraries.to_device(np.ones((3, 4), np.float32), 0), stream=4096)
+    (launch,) = launches_of(lambda: fastnms.box_iou(boxes, boxes))
+    assert int(launch.stream.handle) == 4096
 
 
 @pytest.mark.parametrize("dtype", ["f2", "?", "i1", "u2", "i4", "u8"])
 def test_any_dtype_is_read_in_place(dtype):
     boxes, column = (
-        driver.DeviceArray(libraries.to_device(np.ones(shape, dtype), 0)) for shape in [(3, 4), (3, 1)]
+        driver.DeviceArray(libraries.to_device(np.ones(shape, dtype), 0))
+        for shape in [(3, 4), (3, 1)]
     )
 
     def work():

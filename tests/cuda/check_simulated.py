@@ -23,7 +23,9 @@ def logged(function, *arguments, **options):
 @pytest.mark.parametrize("function", [fastnms.nms, fastnms.soft_nms])
 def test_work_stays_on_the_callers_gpu_and_stream_and_waits_once(name, function):
     boxes, scores, labels = map(kind_named(name).put, (BOXES, SCORES, LABELS.astype(np.float32)))
-    log = [entry for entry in logged(function, boxes, scores, labels=labels) if entry[0] != "allocate"]
+    log = [
+        entry for entry in logged(function, boxes, scores, labels=labels) if entry[0] != "allocate"
+    ]
     assert {entry[1:3] for entry in log} == {(libraries.DEVICE, libraries.STREAMS[name])}
     others = [(what, size) for what, _, _, size in log if what != "launch"]
     assert others == [("copy out", 32), ("wait", 0)]
@@ -63,7 +65,9 @@ def _overrun(cells):
     cells[4] = 0
 
 
-@pytest.mark.parametrize("kernel", [_race_in_a_block, _race_between_blocks, _split_barrier, _overrun])
+@pytest.mark.parametrize(
+    "kernel", [_race_in_a_block, _race_between_blocks, _split_barrier, _overrun]
+)
 def test_the_simulator_sees_hazards(kernel):
     queue = runtime.Queue(Numba(None))
     with pytest.raises(Hazard):

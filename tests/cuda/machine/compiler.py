@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
+from cuda import core
 from cuda.core._kernel_arg_handler import ParamHolder
-from numba import cuda
 from numba.cuda import codegen, dispatcher
 from numba.cuda.cudadrv import devices
 
@@ -14,7 +14,9 @@ launches = []
 
 def _launch(stream, configuration, library, *arguments):
     packed = ParamHolder(arguments)
-    launches.append(SimpleNamespace(library=library, arguments=arguments, packed=packed))
+    launches.append(
+        SimpleNamespace(library=library, arguments=arguments, packed=packed, stream=stream)
+    )
 
 
 def install(capability):
@@ -22,7 +24,6 @@ def install(capability):
     devices.get_context = lambda *_: SimpleNamespace(device=gpu)
     codegen.CUDACodeLibrary.get_cufunc = lambda library: SimpleNamespace(kernel=library)
     dispatcher.get_current_device = lambda: gpu
-    dispatcher.driver._to_core_stream = lambda stream: stream
     dispatcher._Kernel.bind = lambda kernel: None
-    dispatcher.launch = _launch
-    driver.install(cuda.jit, int)
+    core.launch = _launch
+    driver.install()

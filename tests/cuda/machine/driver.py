@@ -80,9 +80,9 @@ class _Gpus:
     __getitem__ = staticmethod(on_device)
 
 
-def install(jit, external_stream):
-    """Put this driver under the runtime, with the given ways to compile and to name a stream."""
-    fastnms.cuda._obstacle = lambda: None
+def install():
+    """Put this driver under the runtime."""
+    fastnms.cuda._probe = lambda: (True, "a stand-in")
     runtime.driver = SimpleNamespace(
         CUresult=bindings.CUresult,
         CUpointer_attribute=bindings.CUpointer_attribute,
@@ -92,8 +92,6 @@ def install(jit, external_stream):
         cuMemcpyDtoHAsync=lambda *arguments: _copy("copy out", *arguments),
     )
     runtime.cuda = SimpleNamespace(
-        jit=jit,
-        external_stream=external_stream,
         gpus=_Gpus(),
         get_current_device=lambda: SimpleNamespace(id=current[-1]),
         device_array=lambda shape, dtype, stream: DeviceArray(

@@ -14,7 +14,7 @@ from numba import cuda
 from numba.cuda.simulator import kernel as simulator
 from numba.cuda.simulator import kernelapi
 
-from fastnms.cuda import runtime, sizes
+from fastnms.cuda import launcher, runtime, sizes
 from fastnms.cuda.views import Pointer
 from tests.cuda.machine import driver
 
@@ -62,7 +62,9 @@ class Memory:
             self.before = (self.address - start) // size
             count = self.before + (stop - self.address) // size
             first = self.address - self.before * size
-            self.values = np.frombuffer((ctypes.c_char * (count * size)).from_address(first), self.dtype)
+            self.values = np.frombuffer(
+                (ctypes.c_char * (count * size)).from_address(first), self.dtype
+            )
         if not 0 <= self.before + index < len(self.values):
             raise Hazard("an index out of bounds")
         launch.access(self.address + int(index) * size, kind)
@@ -156,29 +158,19 @@ def _in_kernel(value):
     return value
 
 
-class _Kernel:
-    def __init__(self, function):
-        self.function = function
-
-    def __getitem__(self, configuration):
-        def run(*arguments):
-            launch.__init__()
-            driver.note("launch", configuration[2])
-            cuda.jit(self._with_fake_modules())[configuration[:2]](*_in_kernel(arguments))
-
-        return run
-
-    def _with_fake_modules(self):
+def _launch(kernel, arguments, device, stream):
+    def with_fake_modules(*arguments):
         """The simulator would swap `cuda` in and out around each call of a device function."""
+        with ExitStack() as stack:
+            for function in [kernel, *_device_functions.values()]:
+                context = simulator._get_kernel_context()
+                stack.enter_context(kernelapi.swapped_cuda_module(function, context))
+            kernel(*arguments)
 
-        def kernel(*arguments):
-            with ExitStack() as stack:
-                for function in [self.function, *_device_functions.values()]:
-                    context = simulator._get_kernel_context()
-                    stack.enter_context(kernelapi.swapped_cuda_module(function, context))
-                self.function(*arguments)
-
-        return kernel
+    assert device == driver.current[-1]
+    launch.__init__()
+    driver.note("launch", stream)
+    cuda.jit(with_fake_modules)[sizes.BLOCKS, sizes.THREADS](*_in_kernel(arguments))
 
 
 _device_functions = {}  # one for each module that uses `cuda`
@@ -198,4 +190,5 @@ def install():
     kernelapi.FakeCUDAAtomic.xor = _atomic_xor
     jit = cuda.jit
     cuda.jit = lambda function=None, device=False: _device if device else jit(function)
-    driver.install(lambda signature, **options: _Kernel, int)
+    launcher.launch = _launch
+    driver.install()
