@@ -112,7 +112,7 @@ def pairwise(queue: Queue, first: Any, second: Any, rule: Rule) -> Any:
     matrix, address = queue.allocator.empty(shape, dtype)
     (reports,) = queue.scratch((np.int64, 2 * REPORT_FIELDS))
     sets = queue.view(first).strided(), queue.view(second).strided()
-    out = pointer_to(dtype.type)(address)
+    out = pointer_to(dtype)(address)
     queue.launch(overlaps.pairwise, *sets, shape, settings_for(rule, dtype), out, reports)
     check_reports(queue.read(reports, 2 * REPORT_FIELDS))
     return matrix

@@ -129,7 +129,7 @@ class Pipeline:
         for field in range(fields):
             array, addresses[field] = queue.allocator.empty(*layouts[field])
             arrays.append(array)
-        integers, reals = pointer_to(np.int64), pointer_to(real.type)
+        integers, reals = pointer_to(INT64), pointer_to(real)
         output = Output(
             rows=integers(addresses[0]),
             scores=reals(addresses[1]),

@@ -17,7 +17,7 @@ class Pointer(int):
 
 @cache
 def pointer_to(dtype: Any) -> type[Pointer]:
-    return type("Pointer", (Pointer,), {"dtype": np.dtype(dtype), "__slots__": ()})
+    return type("Pointer", (Pointer,), {"dtype": np.dtype(dtype)})
 
 
 class Strided(NamedTuple):
@@ -61,7 +61,7 @@ class View:
         return View(address, shape, steps, self.stored, self.dtype, self.owner)
 
     def strided(self) -> Strided:
-        stored = np.uint8 if self.stored.kind == "b" else self.stored.type
+        stored: Any = np.uint8 if self.stored.kind == "b" else self.stored
         return Strided(pointer_to(stored)(self.address), self.steps)
 
 

@@ -144,7 +144,7 @@ def take_images(
     )
     if labels is not None and any(image[2] is None for image in images):
         raise TypeError(f"labels must have an array for every {unit}, but one is None")
-    if device is None and all([is_ready(*image, rule) for image in images]):
+    if device is None and all([is_ready(*image, rule) for image in images]):  # noqa: C419 - quicker
         return NUMPY, images
     place = locate(device, *chain.from_iterable(images))
     return place, [

@@ -78,7 +78,8 @@ def nms_many(
     except BadValues:
         with diagnosis.of_refusal():
             for number, image in enumerate(images):
-                diagnosis.check_image(*map(place.to_numpy, image[:2]), rule, f" of image {number}")
+                on_host = place.to_numpy(image[0]), place.to_numpy(image[1])
+                diagnosis.check_image(*on_host, rule, f" of image {number}")
     return _give(place, results)
 
 
@@ -183,7 +184,8 @@ def _take_head(
             objectness = objectness[..., 0]
         if objectness.shape != shape[:-1]:
             raise ValueError(
-                f"objectness must have shape {list(shape[:-1])}, one per box, got {list(objectness.shape)}"
+                f"objectness must have shape {list(shape[:-1])}, one per box, "
+                f"got {list(objectness.shape)}"
             )
     if len(shape) == 3:
         return boxes, scores, objectness, True

@@ -65,12 +65,12 @@ def nms_groups(
     rule = make_rule(
         GREEDY, iou_threshold, 1.0, score_threshold, None, None, box_format, pixel_offset, metric
     )
-    place, image = _take("nms_groups", (boxes, scores, labels), rule, device)
+    place, (boxes, scores, labels) = _take("nms_groups", (boxes, scores, labels), rule, device)
     try:
-        leaders = cpu.leaders(*image, rule)
+        leaders = cpu.leaders(boxes, scores, labels, rule)
     except BadValues:
         with diagnosis.of_refusal():
-            diagnosis.check_image(*image[:2], rule)
+            diagnosis.check_image(boxes, scores, rule)
     return place.give(leaders)
 
 

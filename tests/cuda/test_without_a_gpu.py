@@ -20,6 +20,10 @@ SIMULATED = {
     "properties": (*THROUGH, "tests/cuda/check_properties.py"),
     "contract": (
         *(*THROUGH, "tests/contract/test_cases.py", "tests/contract/test_input.py"),
+        "tests/contract/test_batches.py::test_max_candidates_among_any_scores",
+        "tests/contract/test_batches.py::test_each_image_keeps_its_own_dtype",
+        "tests/contract/test_batches.py::test_empty_batches",
+        "tests/contract/test_decay.py::test_extreme_sigma",
         *("-k", "not (matrix or groups or merge or fusion)"),
     ),
 }

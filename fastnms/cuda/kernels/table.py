@@ -13,7 +13,7 @@ from fastnms.cuda.kernels.block import device
 from fastnms.cuda.kernels.boxes import BOX_FIELDS
 from fastnms.rules.formulas import Box, Real
 
-Key: TypeAlias = tuple[int, int, int, int]
+Key: TypeAlias = tuple[Any, Any, Any, Any]  # of int64
 
 KEY_FIELDS = 4
 FILTERED, LIVE, DROPPED = range(3)  # the state of a slot; one that is filtered is no candidate
@@ -46,7 +46,7 @@ def put_box(table: Table, slot: int, box: Box, flaw: int) -> None:
 
 
 @device
-def rank_of(score: Real) -> int:
+def rank_of(score: Real) -> Any:
     """An integer that is lower for a higher score, and the same for 0.0 and -0.0."""
     if isinstance(score, np.float32):
         magnitude = np.int64(np.float32(score).view(np.int32)) & 0x7FFF_FFFF
