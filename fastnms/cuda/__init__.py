@@ -1,0 +1,67 @@
+"""The CUDA target. This module says whether it can run, and needs no Numba to be imported."""
+
+from functools import cache
+from importlib.util import find_spec
+
+import numpy as np
+
+from fastnms.rules import BoxFormat, Method, Rule
+
+_REMEDY = (
+    'It takes an NVIDIA GPU, its driver, and pip install "fastnms[cu13]" (or "fastnms[cu12]" '
+    'for CUDA 12). To do without, pass device="cpu".'
+)
+
+
+class _Unavailable(Exception):
+    pass
+
+
+def _describe_gpus() -> str:
+    if find_spec("numba") is None or find_spec("numba_cuda") is None:
+        raise _Unavailable("numba-cuda is not installed")
+    from numba_cuda import __version__ as version
+
+    # Its metadata allows NumPy 2.5, but it then fails in the first kernel that it compiles.
+    if version.startswith("0.30.") and not hasattr(np, "row_stack"):
+        raise _Unavailable(f"numba-cuda {version} needs NumPy below 2.5, not {np.__version__}")
+    from numba import cuda
+
+    if cuda.config.ENABLE_CUDASIM:
+        raise _Unavailable("NUMBA_ENABLE_CUDASIM is set")
+    if not cuda.is_available() or not len(cuda.gpus):
+        raise _Unavailable("numba-cuda finds no GPU, no driver or no CUDA compiler")
+    return f"{', '.join(gpu.name for gpu in cuda.gpus)} (numba-cuda {version})"
+
+
+@cache
+def _probe() -> tuple[bool, str]:
+    """Whether kernels can run, and on what or why not."""
+    try:
+        return True, _describe_gpus()
+    except _Unavailable as reason:
+        return False, f"not available: {reason}"
+    except Exception as error:  # a broken install can raise anything
+        return False, f"not available: numba-cuda fails with {' '.join(repr(error).split())}"
+
+
+def status() -> str:
+    """One line on whether the target can run, and on which GPUs. It never raises."""
+    return _probe()[1]
+
+
+def require() -> None:
+    """Raise the one message that says what to install, unless kernels can run."""
+    if not _probe()[0]:
+        raise RuntimeError(f"CUDA is {status()}. {_REMEDY}")
+
+
+def lacks(feature: str) -> ValueError:
+    return ValueError(f'{feature} is not available on CUDA: pass device="cpu"')
+
+
+def check_rule(rule: Rule) -> None:
+    if rule.box_format == BoxFormat.CXCYWHA:
+        raise lacks("box_format='cxcywha' (rotated boxes)")
+    if rule.method in (Method.MATRIX_LINEAR, Method.MATRIX_GAUSSIAN):
+        raise lacks("Matrix NMS")
