@@ -18,7 +18,9 @@ _races = defaultdict(dict)  # (table, row) -> contender -> (seconds, differs)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--workloads", type=Path, metavar="DIR", help="a folder of further .npz workloads")
+    parser.addoption(
+        "--workloads", type=Path, metavar="DIR", help="a folder of further .npz workloads"
+    )
     parser.addoption("--figures", type=Path, metavar="FILE", help="also write the times as JSON")
 
 
@@ -55,7 +57,9 @@ def race(benchmark):
             once()
             seconds = time.perf_counter() - start
         benchmark.group = f"{table}: {row}"
-        benchmark.pedantic(once, rounds=int(np.clip(_SECONDS_EACH / seconds, 1 if seconds > 0.5 else 5, 2000)))
+        benchmark.pedantic(
+            once, rounds=int(np.clip(_SECONDS_EACH / seconds, 1 if seconds > 0.5 else 5, 2000))
+        )
         _races[table, row][contender] = benchmark.stats["median"] / len(calls), bool(differs)
 
     return run
@@ -84,7 +88,11 @@ def pytest_terminal_summary(terminalreporter, config):
         for row, (peer, ratio) in ratios.items():
             write(f"=> {row}: {ratio:.1f}x {peer}")
         if table.startswith(("greedy", "Gaussian")):
-            counted = [r for row, (_, r) in ratios.items() if row != "deploy" or table.startswith("Gaussian")]
+            counted = [
+                r
+                for row, (_, r) in ratios.items()
+                if row != "deploy" or table.startswith("Gaussian")
+            ]
             if counted:
                 note = ", without deploy" * table.startswith("greedy")
                 write(f"=> geometric mean{note}: {statistics.geometric_mean(counted):.1f}x")

@@ -22,7 +22,9 @@ def _torchvision(threshold):
     import torchvision
 
     def run(boxes, scores):
-        return torchvision.ops.nms(torch.from_numpy(boxes), torch.from_numpy(scores), threshold).numpy()
+        return torchvision.ops.nms(
+            torch.from_numpy(boxes), torch.from_numpy(scores), threshold
+        ).numpy()
 
     return run
 
@@ -37,7 +39,9 @@ def _opencv_gaussian():
     import cv2
 
     def run(boxes, scores):
-        return np.asarray(cv2.dnn.softNMSBoxes(boxes, scores, SCORE_THRESHOLD, 0, sigma=SIGMA)[1], np.int64)
+        return np.asarray(
+            cv2.dnn.softNMSBoxes(boxes, scores, SCORE_THRESHOLD, 0, sigma=SIGMA)[1], np.int64
+        )
 
     return run
 
@@ -63,11 +67,20 @@ def openvino_graph(threshold, score_threshold=0.0, sigma=0.0):
     import openvino.opset9 as ops
 
     inputs = [ops.parameter([-1, -1, 4], np.float32), ops.parameter([-1, -1, -1], np.float32)]
-    values = np.int64(2**30), np.float32(threshold), np.float32(score_threshold), np.float32(sigma / 2)
+    values = (
+        np.int64(2**30),
+        np.float32(threshold),
+        np.float32(score_threshold),
+        np.float32(sigma / 2),
+    )
     node = ops.non_max_suppression(*inputs, *map(ops.constant, values), sort_result_descending=True)
     model = openvino.Model([node.output(0)], inputs)
-    request = openvino.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
-    return lambda boxes, scores: request.infer([boxes, scores], share_inputs=True, share_outputs=True)[0]
+    request = openvino.compile_model(
+        model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+    ).create_infer_request()
+    return lambda boxes, scores: request.infer(
+        [boxes, scores], share_inputs=True, share_outputs=True
+    )[0]
 
 
 @cache
@@ -103,8 +116,14 @@ def _padded(graph, boxes, scores, labels):
     sizes = np.bincount(labels)
     sizes = sizes[sizes > 0]
     real = np.arange(sizes.max()) < sizes[:, None]
-    all_boxes, all_scores = np.zeros((*real.shape, 4), np.float32), np.full(real.shape, -1, np.float32)
-    all_boxes.view("V16")[..., 0][real], all_scores[real] = boxes.view("V16")[order, 0], scores[order]
+    all_boxes, all_scores = (
+        np.zeros((*real.shape, 4), np.float32),
+        np.full(real.shape, -1, np.float32),
+    )
+    all_boxes.view("V16")[..., 0][real], all_scores[real] = (
+        boxes.view("V16")[order, 0],
+        scores[order],
+    )
     found = graph(all_boxes, all_scores[:, None])
     return order[(sizes.cumsum() - sizes)[found[:, 0]] + found[:, 2]]
 
@@ -114,7 +133,10 @@ def _as_given(boxes, scores):
 
 
 def _xywh(dtype):
-    return lambda boxes, scores: (np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(dtype), scores)
+    return lambda boxes, scores: (
+        np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(dtype),
+        scores,
+    )
 
 
 def _routes(name, run, convert=_as_given, graph=None):
@@ -149,7 +171,9 @@ def greedy_routes(threshold):
         routes |= _routes("OpenCV", _opencv(threshold), _xywh(np.float64))
     if find_spec("powerboxes"):
         for name, function in (("powerboxes", "nms"), ("powerboxes R-tree", "rtree_nms")):
-            routes |= _routes(name, _powerboxes(function, threshold), lambda b, s: (b, s.astype(float)))
+            routes |= _routes(
+                name, _powerboxes(function, threshold), lambda b, s: (b, s.astype(float))
+            )
     if find_spec("lsnms"):
         routes |= _routes("lsnms", _lsnms(threshold))
     return routes

@@ -43,7 +43,9 @@ def test_core(race, setting, path, contender):
     images, threshold, (library, way) = workloads.load(path), SETTINGS[setting], contender
     if threshold is None:
         method = way if contender == (OURS, "linear") else "gaussian"
-        ours = [partial(fastnms.soft_nms, b, s, labels=labels, method=method) for b, s, labels in images]
+        ours = [
+            partial(fastnms.soft_nms, b, s, labels=labels, method=method) for b, s, labels in images
+        ]
     else:
         ours = [partial(fastnms.nms, b, s, threshold, labels=labels) for b, s, labels in images]
     name = f"{library}, {way}" if way else library
@@ -51,4 +53,10 @@ def test_core(race, setting, path, contender):
         race(setting, path.stem, name, ours)
     else:
         expected = [call()[0] if threshold is None else call() for call in ours]
-        race(setting, path.stem, name, [_routes(setting)[contender](*image) for image in images], expected)
+        race(
+            setting,
+            path.stem,
+            name,
+            [_routes(setting)[contender](*image) for image in images],
+            expected,
+        )
