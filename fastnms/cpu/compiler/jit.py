@@ -21,6 +21,12 @@ class _LinkOnlyLibrary(codegen.JITCodeLibrary):
     callers. Doing so once, in the entry point, takes a fraction of the time.
     """
 
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
@@ -55,7 +61,7 @@ def _inner(function: Function, **options: bool) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile a function for use by other kernels. Python cannot call it."""
-    return _inner(function)
+    return _inner(function, forceinline=False)  # left unset, it is inherited from the caller
 
 
 def inline(function: Function) -> Function:

@@ -31,12 +31,13 @@ Lanes: TypeAlias = Any
 
 LANES = 16
 ALL_LANES = (1 << LANES) - 1
+LINE = 64  # lanes of a byte each
 
 
 class LanesType(types.Type):
-    def __init__(self, dtype: NumbaType) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: NumbaType, count: int = LANES) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({count} x {dtype})")
 
 
 _MASK = LanesType(types.boolean)
@@ -45,7 +46,8 @@ _MASK = LanesType(types.boolean)
 @register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: LanesType) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager[kind.dtype].get_value_type(), LANES))
+        item = manager[kind.dtype].get_value_type()
+        super().__init__(manager, kind, ir.VectorType(item, kind.count))
 
 
 def _widest(*kinds: NumbaType) -> NumbaType:
@@ -53,9 +55,13 @@ def _widest(*kinds: NumbaType) -> NumbaType:
     return next(kind for kind in kinds if isinstance(kind, LanesType))
 
 
-def _shuffle(builder: Any, vector: Value, order: Any) -> Value:
+def _mask_for(*kinds: NumbaType) -> NumbaType:
+    return LanesType(types.boolean, _widest(*kinds).count)
+
+
+def _shuffle(builder: Any, vector: Value, order: Any, second: Value = None) -> Value:
     indices = ir.VectorType(I32, len(order))(list(order))
-    return builder.shuffle_vector(vector, vector.type(ir.Undefined), indices)
+    return builder.shuffle_vector(vector, second or vector.type(ir.Undefined), indices)
 
 
 def _repeat(builder: Any, scalar: Value, count: int = LANES) -> Value:
@@ -67,7 +73,7 @@ def _operand(call: Call, value: Value, position: int, kind: NumbaType) -> Value:
     if isinstance(call.types[position], LanesType):
         assert call.types[position] == kind, "vectors of different dtypes"
         return value
-    return _repeat(call.builder, call.cast(value, position, kind.dtype))
+    return _repeat(call.builder, call.cast(value, position, kind.dtype), kind.count)
 
 
 def _compare(builder: Any, dtype: NumbaType, symbol: str, a: Value, b: Value) -> Value:
@@ -121,12 +127,19 @@ for _operation, _symbol in [
     (operator.ge, ">="),
     (operator.gt, ">"),
 ]:
-    _binary(_operation, _comparison(_symbol), lambda *_: _MASK)
+    _binary(_operation, _comparison(_symbol), _mask_for)
 
 
-@primitive(lambda _, a, b: _widest(a, b))
+@primitive(_widest, (abs, LanesType))
+def _magnitude(call: Call, values: Value) -> Value:
+    return call.external(f"llvm.fabs.v{LANES}f{call.returns.dtype.bitwidth}", values.type, values)
+
+
+@primitive(lambda mask, a, b: _widest(a, b) if mask == _MASK else a)
 def where(call: Call, mask: Value, a: Value, b: Value) -> Value:
-    """Like `np.where`."""
+    """Like `np.where`. Takes scalars too, so that one function can serve both."""
+    if call.types[0] != _MASK:
+        return call.builder.select(mask, a, call.cast(b, 2, call.returns))
     a, b = _operand(call, a, 1, call.returns), _operand(call, b, 2, call.returns)
     return call.builder.select(mask, a, b)
 
@@ -192,13 +205,19 @@ total = _reduction(_instruction("add", "fadd"))
 
 
 def _vector_at(call: Call, items: Value, index: Value, kind: NumbaType) -> Value:
-    pointer = address(call, items, index, LANES)
+    pointer = address(call, items, index, kind.count)
     return call.builder.bitcast(pointer, call.llvm(kind).as_pointer())
 
 
 @primitive(lambda items, _: LanesType(items.dtype))
 def load(call: Call, items: Value, index: Value) -> Value:
     """16 consecutive items of a span, or of a 1-D array that has no gaps."""
+    return call.builder.load(_vector_at(call, items, index, call.returns), align=1)
+
+
+@primitive(lambda items, _: LanesType(items.dtype, LINE))
+def load_line(call: Call, items: Value, index: Value) -> Value:
+    """64 consecutive bytes, which can be compared."""
     return call.builder.load(_vector_at(call, items, index, call.returns), align=1)
 
 
@@ -209,12 +228,53 @@ def store(call: Call, items: Value, index: Value, values: Value) -> None:
     call.builder.store(_operand(call, values, 2, kind), pointer, align=1)
 
 
+@primitive(lambda table, *_: types.UniTuple(LanesType(table.dtype), 4))
+def load_rows(call: Call, table: Value, rows: Value, start: Value) -> Value:
+    """The first four columns of `table[rows[start : start + 16]]`, whose items are adjacent.
+
+    The last of `rows` stands in for any past the end. Each row is one load, and four 4 x 4
+    transposes, side by side, turn them into columns.
+    """
+    builder, kind = call.builder, call.types[0]
+    array = call.context.make_array(kind)(call.context, builder, table)
+    base, stride = (
+        builder.bitcast(array.data, I8.as_pointer()),
+        builder.extract_value(array.strides, 0),
+    )
+    last = builder.sub(builder.extract_value(rows, 1), I64(1))
+
+    def row(lane: int) -> Value:
+        index = builder.add(start, I64(lane))
+        index = builder.select(builder.icmp_signed("<", index, last), index, last)
+        number = builder.zext(
+            builder.load(builder.gep(builder.extract_value(rows, 0), [index])), I64
+        )
+        call.check_range(number, I64(1), builder.extract_value(array.shape, 0))
+        pointer = builder.gep(base, [builder.mul(number, stride)])
+        quad = ir.VectorType(call.llvm(kind.dtype), 4)
+        return builder.load(builder.bitcast(pointer, quad.as_pointer()), align=1)
+
+    def join(a: Value, b: Value) -> Value:
+        return _shuffle(builder, a, range(2 * a.type.count), b)
+
+    def mix(a: Value, b: Value, picks: tuple[int, ...]) -> Value:
+        return _shuffle(builder, a, [4 * quad + pick for quad in range(4) for pick in picks], b)
+
+    a, b, c, d = (join(join(row(i), row(i + 4)), join(row(i + 8), row(i + 12))) for i in range(4))
+    columns = [
+        mix(mix(a, b, pair), mix(c, d, pair), half)
+        for pair in [(0, 16, 1, 17), (2, 18, 3, 19)]
+        for half in [(0, 1, 16, 17), (2, 3, 18, 19)]
+    ]
+    return call.context.make_tuple(builder, call.returns, columns)
+
+
 # Masks as integers, with lane 0 in the lowest bit.
 
 
 @primitive(integer)
 def bits(call: Call, mask: Value) -> Value:
-    return call.builder.zext(call.builder.bitcast(mask, ir.IntType(LANES)), I64)
+    return call.builder.zext(call.builder.bitcast(mask, ir.IntType(mask.type.count)), I64)
 
 
 @primitive(integer)

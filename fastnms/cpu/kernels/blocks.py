@@ -8,15 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastnms.cpu.compiler.jit import inline, kernel
-from fastnms.cpu.compiler.lanes import ALL_LANES, LANES, bits, count_bits, load, store, where
+from fastnms.cpu.compiler.lanes import (
+    ALL_LANES,
+    LANES,
+    bits,
+    count_bits,
+    load,
+    load_rows,
+    store,
+    where,
+)
 from fastnms.cpu.compiler.spans import Span, item_size, same_type
 from fastnms.cpu.limits import BAD_VALUES
 from fastnms.rules import COORDINATE_LIMIT, Rule, formulas
 from fastnms.rules.formulas import Box
 
-# Where each field starts. In a tree's inner blocks the box is a hull, and the two areas are
-# the smallest and the largest below it. Elsewhere they are equal.
-X1, Y1, X2, Y2, AREA, MAX_AREA, BLOCK = range(0, 7 * LANES, LANES)
+X1, Y1, X2, Y2, AREA, BLOCK = range(0, 6 * LANES, LANES)  # where each field starts
 
 _LIMIT_32, _LIMIT_64 = COORDINATE_LIMIT[4], COORDINATE_LIMIT[8]
 
@@ -76,7 +83,6 @@ def block_at(fields: Span, block: int) -> Box:
 def set_box(fields: Span, slot: int, box: Box) -> None:
     at = place_of(slot)
     fields[at + X1], fields[at + Y1], fields[at + X2], fields[at + Y2], fields[at + AREA] = box
-    fields[at + MAX_AREA] = box[4]
 
 
 @inline
@@ -90,38 +96,43 @@ def _area(frames: Any, rows: Span, fields: Span, block: int, rule: Rule) -> Any:
     return load(fields, block * BLOCK + AREA)
 
 
+@inline
+def _gather(boxes: Any, rows: Span, start: int, fields: Span) -> Box:
+    """Four columns of 16 rows. The last row fills what lies past it, and so changes no hull."""
+    if boxes.strides[1] == item_size(boxes):
+        return load_rows(boxes, rows, start)
+    at = (start >> 4) * BLOCK
+    for lane in range(LANES):
+        row = np.uint32(rows[min(start + lane, len(rows) - 1)])
+        for column in range(4):
+            fields[at + column * LANES + lane] = boxes[row, np.uint32(column)]
+    return block_at(fields, start >> 4)[:4]
+
+
 @kernel
 def load_boxes(boxes: Any, frames: Any, rows: Span, fields: Span, rule: Rule) -> int:
-    """Copy rows of `boxes` into blocks, as corners. Return how many are inverted, or BAD_VALUES.
-
-    The last box also fills the rest of its block, so that it changes no hull.
-    """
-    count = len(rows)
+    """Copy rows of `boxes` into blocks, as corners. Return how many are inverted, or BAD_VALUES."""
     zero, half = same_type(0, fields), same_type(0.5, fields)
     limit = same_type(_LIMIT_32 if item_size(fields) == 4 else _LIMIT_64, fields)
-    for block in range(blocks_for(count)):
-        for lane in range(LANES):
-            row, at = rows[min(block * LANES + lane, count - 1)], block * BLOCK + lane
-            fields[at + X1], fields[at + Y1] = boxes[row, np.uint32(0)], boxes[row, np.uint32(1)]
-            fields[at + X2], fields[at + Y2] = boxes[row, np.uint32(2)], boxes[row, np.uint32(3)]
-
     inverted = 0
-    for block in range(blocks_for(count)):
+    for block in range(blocks_for(len(rows))):
         at = block * BLOCK
-        a, b, c, d, _ = block_at(fields, block)
-        corners = to_corners((a, b, c, d), rule.box_format, half)
-        sound = ALL_LANES
-        for field in range(4):
-            store(fields, at + field * LANES, corners[field])
-            sound &= bits(max(corners[field], zero - corners[field]) <= limit)
-        if sound != ALL_LANES:
+        x1, y1, x2, y2 = to_corners(
+            _gather(boxes, rows, block * LANES, fields), rule.box_format, half
+        )
+        fits = bits(
+            max(max(abs(x1), abs(y1)), max(abs(x2), abs(y2))) + (x1 + y1 + x2 + y2) * zero <= limit
+        )
+        if fits != ALL_LANES:  # the product passes on a NaN, which `max` might drop
             return BAD_VALUES
-        real = first_lanes(count - block * LANES)
-        inverted += count_bits(bits(_inverted(corners, rule.pixel_offset, zero)) & real)
+        real = first_lanes(len(rows) - block * LANES)
+        inverted += count_bits(bits(_inverted((x1, y1, x2, y2), rule.pixel_offset, zero)) & real)
+        store(fields, at + X1, x1)
+        store(fields, at + Y1, y1)
+        store(fields, at + X2, x2)
+        store(fields, at + Y2, y2)
         area = _area(frames, rows, fields, block, rule)
-        area = where(area > zero, area, 1)
-        store(fields, at + AREA, area)
-        store(fields, at + MAX_AREA, area)
+        store(fields, at + AREA, where(area > zero, area, 1))
     return inverted
 
 

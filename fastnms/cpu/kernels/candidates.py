@@ -8,7 +8,7 @@ from fastnms.cpu.compiler.jit import inline, kernel
 from fastnms.cpu.compiler.lanes import ALL_LANES, LANES, Lanes, append_lanes, bits, load
 from fastnms.cpu.compiler.spans import Span, item_size, stack, take
 from fastnms.cpu.kernels.blocks import Job, first_lanes
-from fastnms.cpu.kernels.sorting import as_it_is, counts_to_starts, id_of, sort_by
+from fastnms.cpu.kernels.sorting import as_it_is, best_first, id_of, sort_by
 from fastnms.cpu.limits import BAD_VALUES
 from fastnms.rules import Method
 
@@ -48,6 +48,18 @@ def select(job: Job, threshold: float, start: int, stop: int, rows: Span) -> int
     return count if sound == ALL_LANES else BAD_VALUES
 
 
+@kernel
+def rank(scores: Any, rows: Span, arena: Span) -> None:
+    """Put rows in visiting order: best first, and equal scores by row."""
+    items, arena = take(arena, np.int64, len(rows))
+    spare, _ = take(arena, np.int64, len(rows))
+    for i in range(len(rows)):
+        items[i] = rows[i]
+    sort_by(best_first, scores, items, spare)
+    for i in range(len(rows)):
+        rows[i] = id_of(items[i])
+
+
 @inline
 def _gather(labels: Any, rows: Span, out: Span) -> tuple[int, int]:
     low = high = np.int64(labels[rows[0]])
@@ -77,7 +89,7 @@ def group_by_label(labels: Labels, rows: Span, members: Span, starts: Span, aren
             members[i] = rows[i]
         groups = min(count, 1)
     elif (high >> 1) - (low >> 1) < count + 128:  # in halves, which cannot overflow
-        ends, _ = take(arena, np.uint32, high - low + 1)
+        ends, _ = take(arena, np.uint32, high - low + 2)
         _counting_sort(values, low, rows, members, ends)
         end = 0
         for label in range(len(ends)):
@@ -103,10 +115,10 @@ def _counting_sort(labels: Span, low: int, rows: Span, members: Span, ends: Span
     for label in range(len(ends)):
         ends[label] = 0
     for i in range(len(rows)):
-        ends[labels[i] - low] += 1
-    counts_to_starts(ends)
-    for i in range(len(rows)):
         label = labels[i] - low
-        place = ends[label]
-        ends[label] = place + 1
-        members[place] = rows[i]
+        labels[i] = label << 31 | ends[label + 1]  # with its place among its own kind
+        ends[label + 1] += 1
+    for label in range(1, len(ends)):
+        ends[label] += ends[label - 1]
+    for i in range(len(rows)):
+        members[ends[labels[i] >> 31] + id_of(labels[i])] = rows[i]

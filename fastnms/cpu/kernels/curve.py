@@ -55,20 +55,21 @@ def sort_along_curve(fields: Span, items: Span, spare: Span) -> None:
     # Twice the centre serves as well as the centre.
     low_x = low_y = repeat(np.inf, fields)
     high_x = high_y = repeat(-np.inf, fields)
-    sizes = aspects = repeat(0, np.float32)
+    aspects = repeat(0, np.float32)
     for block in range(blocks):
         x1, y1, x2, y2, area = block_at(fields, block)
         low_x, high_x = min(low_x, x1 + x2), max(high_x, x1 + x2)
         low_y, high_y = min(low_y, y1 + y2), max(high_y, y1 + y2)
-        sizes += convert(_log(area), np.float32)
         solid = min(x2 - x1, y2 - y1) > zero
         aspects += convert(where(solid, _log(x2 - x1) - _log(y2 - y1), 0), np.float32)
 
-    # Cells take the shape of the typical box, and its area is in the middle of a middle class.
+    # Cells take the shape of the typical box.
     aspect = math.exp(math.log(2) / _STEPS * total(aspects) / (blocks * LANES))
-    smallest_size = int(total(sizes) / (blocks * LANES)) - 7 * _STEPS
     left, top = smallest(low_x), smallest(low_y)
-    extent = max((largest(high_x) - left) / aspect, 1.0 * (largest(high_y) - top))
+    width, height = largest(high_x) - left, largest(high_y) - top
+    extent = max(width / aspect, 1.0 * height)
+    # Boxes smaller than the ground that four leaves cover widen no hull much, and share a class.
+    small = _log(repeat(width * height * LANES / count, fields))
     depth = min(bit_length(count) + 4, MAX_RADIX_BITS) - _CLASS_BITS >> 1
     last = same_type((1 << depth) - 1, fields)
     scale = (1 << depth) / extent
@@ -79,7 +80,7 @@ def sort_along_curve(fields: Span, items: Span, spare: Span) -> None:
         # `min(last, nan)` is `last`, so a scale that overflowed still gives a cell.
         x = convert(min(last, (x1 + x2 - left) * (scale / aspect)), np.int32)
         y = convert(min(last, (y1 + y2 - top) * scale), np.int32)
-        size_class = min(max(_log(area) - smallest_size >> 3, 0), (1 << _CLASS_BITS) - 1)
+        size_class = min(max(_log(area) - small + 7 >> 3, 0), (1 << _CLASS_BITS) - 1)
         store(keys, 0, size_class << 2 * depth | _hilbert(x, y, depth))
         for lane in range(min(LANES, count - block * LANES)):
             i = block * LANES + lane

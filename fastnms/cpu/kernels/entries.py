@@ -13,13 +13,19 @@ from numba.core import types
 from numba.core.types import boolean, float32, float64, int16, int32, int64, none, uint8
 
 from fastnms.cpu.compiler.spans import span, stack
-from fastnms.cpu.kernels import heads, merging, pairwise, pipeline, rotated
+from fastnms.cpu.kernels import (
+    fusion,
+    greedy,
+    heads,
+    matrix,
+    merging,
+    pairwise,
+    pipeline,
+    rotated,
+    soft,
+)
 from fastnms.cpu.kernels.blocks import Job
 from fastnms.cpu.kernels.candidates import Labels
-from fastnms.cpu.kernels.fusion import fusion
-from fastnms.cpu.kernels.greedy import greedy
-from fastnms.cpu.kernels.matrix import matrix
-from fastnms.cpu.kernels.soft import soft
 from fastnms.rules import Rule, Selection
 
 
@@ -28,7 +34,7 @@ class Entry(NamedTuple):
     signature: Any
 
 
-def _suppress_with(method: Callable[..., int]) -> Callable[..., int]:
+def _suppress_with(work: Callable[..., None]) -> Callable[..., int]:
     def suppress(
         boxes: Any,
         frames: Any,
@@ -47,7 +53,7 @@ def _suppress_with(method: Callable[..., int]) -> Callable[..., int]:
         bounds = span(offsets) if len(offsets) else whole
         job = Job(boxes, frames, scores, final_scores, span(leaders), rule)
         return pipeline.run(
-            job, Labels(labels[0], labels[1]), bounds, span(out), span(team), helping, method
+            job, Labels(labels[0], labels[1]), bounds, span(out), span(team), helping, work
         )
 
     return suppress
@@ -74,12 +80,12 @@ def _variants(real: Any) -> Iterator[tuple[str, Callable[..., Any], Any]]:
         suppress = int64(
             boxes, frames, real[:], labels, rule, results, indices, uint8[::1], boolean
         )
-        yield f"greedy_{shape}", _suppress_with(greedy), suppress
-        yield f"soft_{shape}", _suppress_with(soft), suppress
-        yield f"matrix_{shape}", _suppress_with(matrix), suppress
+        yield f"greedy_{shape}", _suppress_with(greedy.work), suppress
+        yield f"soft_{shape}", _suppress_with(soft.work), suppress
+        yield f"matrix_{shape}", _suppress_with(matrix.work), suppress
         yield f"pairwise_{shape}", pairwise.pairwise, int64(boxes, frames, rule, real[:, ::1])
         if frames is none:
-            yield "fusion_upright", _suppress_with(fusion), suppress
+            yield "fusion_upright", _suppress_with(fusion.work), suppress
     yield "describe", rotated.describe, none(boxes, float64[:, ::1], real[:, ::1])
 
     out = real[:, ::1]

@@ -11,17 +11,10 @@ import numpy as np
 from fastnms.cpu.compiler.jit import inline, kernel
 from fastnms.cpu.compiler.lanes import LANES, bits, load, lowest_bit, store
 from fastnms.cpu.compiler.spans import Span, same_type, stack, take
-from fastnms.cpu.kernels.blocks import Blocks, Job, box_at, intersection, set_box
+from fastnms.cpu.kernels.blocks import Job, box_at, intersection, set_box
 from fastnms.cpu.kernels.overlap import overlaps
-from fastnms.cpu.kernels.tree import (
-    Tree,
-    build_tree,
-    copy_query,
-    search,
-    slots_by_score,
-    take_batch,
-    widen,
-)
+from fastnms.cpu.kernels.team import worker
+from fastnms.cpu.kernels.tree import Tree, build_tree, search_one, visit_at, widen
 
 
 class _Clusters(NamedTuple):
@@ -35,8 +28,7 @@ class _Clusters(NamedTuple):
 def fusion(job: Job, group: Span, fields: Span, arena: Span) -> int:
     """Write the founders over the start of `group`, and each box's founder to `job.leaders`."""
     tree, arena = build_tree(job, group, fields, arena)
-    order, arena = slots_by_score(job, group, tree, arena)
-    query, arena = take_batch(fields, arena)
+    order = tree.slots
     numbers, arena = take(arena, np.int32, len(group) + LANES)
     weights, _ = take(arena, np.float64, len(group))
     for slot in range(len(numbers)):
@@ -46,31 +38,31 @@ def fusion(job: Job, group: Span, fields: Span, arena: Span) -> int:
     founded = 0
     for rank in range(len(order)):
         slot = order[rank]
-        row = tree.rows[slot]
-        copy_query(tree, slot, query, 0)
-        founder = _best_match(job, tree, clusters, query)
+        row = tree.boxes.rows[slot]
+        founder = _best_match(job, tree, clusters, slot)
         if founder < 0:
             founder, group[founded] = slot, row
             numbers[slot], weights[slot] = founded, job.scores[row]
             founded += 1
         elif job.scores[row] > 0:
             weights[founder] += job.scores[row]
-            _move_towards(tree, founder, slot, job.scores[row] / weights[founder])
-        job.leaders[row] = tree.rows[founder]
+            _move_towards(fields, founder, slot, job.scores[row] / weights[founder])
+            widen(job, tree, founder)
+        job.leaders[row] = tree.boxes.rows[founder]
     return founded
 
 
 @inline
-def _best_match(job: Job, tree: Tree, clusters: _Clusters, query: Blocks) -> int:
+def _best_match(job: Job, tree: Tree, clusters: _Clusters, joining: int) -> int:
     """The slot of the cluster to join, or -1. Of equal overlaps the oldest cluster wins."""
-    boxes, box = Blocks(tree.fields, tree.rows), box_at(query.fields, 0)
-    values = stack(tree.fields, LANES)
+    boxes, box = tree.boxes, box_at(tree.boxes.fields, joining)
+    values = stack(boxes.fields, LANES)
     match, best = -1, job.rule.iou_threshold
-    start, stop = search(tree, job.rule, query.fields, 1)
+    start, stop = search_one(job, tree, joining)
     for visit in range(start, stop):
-        block = tree.visits[visit] >> 4
+        block, _ = visit_at(tree, visit)
         founders = bits(load(clusters.numbers, block * LANES) >= 0)
-        overlap = overlaps(job.frames, job.rule, box, query.rows[0], boxes, block, founders)
+        overlap = overlaps(job.frames, job.rule, box, boxes.rows[joining], boxes, block, founders)
         store(values, 0, overlap)
         founders &= bits(overlap > job.rule.iou_threshold)
         while founders:
@@ -82,16 +74,18 @@ def _best_match(job: Job, tree: Tree, clusters: _Clusters, query: Blocks) -> int
 
 
 @inline
-def _move_towards(tree: Tree, founder: int, slot: int, share: float) -> None:
-    old, new = box_at(tree.fields, founder), box_at(tree.fields, slot)
+def _move_towards(fields: Span, founder: int, slot: int, share: float) -> None:
+    old, new = box_at(fields, founder), box_at(fields, slot)
     x1, y1 = _between(old[0], new[0], share), _between(old[1], new[1], share)
     x2, y2 = _between(old[2], new[2], share), _between(old[3], new[3], share)
     zero = same_type(0, x1)
     area = intersection((x1, y1, x2, y2), (x1, y1, x2, y2), zero, zero)
-    set_box(tree.fields, founder, (x1, y1, x2, y2, area if area > 0 else same_type(1, x1)))
-    widen(tree, founder)
+    set_box(fields, founder, (x1, y1, x2, y2, area if area > 0 else same_type(1, x1)))
 
 
 @inline
 def _between(old: float, new: float, share: float) -> float:
     return same_type(old + (1.0 * new - old) * share, old)
+
+
+work = worker(fusion, ranked_from=2)

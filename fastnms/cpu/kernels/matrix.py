@@ -11,18 +11,12 @@ import numpy as np
 from fastnms.cpu.compiler.jit import inline, kernel
 from fastnms.cpu.compiler.lanes import LANES, Lanes, bits, convert, load, store, where
 from fastnms.cpu.compiler.spans import Span, part, same_type, take
-from fastnms.cpu.kernels.blocks import Blocks, Job, box_at, first_lanes
+from fastnms.cpu.kernels.blocks import BLOCK, Job, box_at, first_lanes, set_box
+from fastnms.cpu.kernels.candidates import rank
 from fastnms.cpu.kernels.overlap import overlaps
 from fastnms.cpu.kernels.soft import gaussian_exponent, linear_weight
-from fastnms.cpu.kernels.sorting import best_first, id_of, sort_by
-from fastnms.cpu.kernels.tree import (
-    Tree,
-    build_tree,
-    copy_query,
-    search,
-    slots_by_score,
-    take_batch,
-)
+from fastnms.cpu.kernels.team import worker
+from fastnms.cpu.kernels.tree import Tree, build_tree, search, visit_at
 from fastnms.rules import Method, Rule
 
 _LINEAR = Method.MATRIX_LINEAR.value
@@ -32,21 +26,18 @@ _LINEAR = Method.MATRIX_LINEAR.value
 def matrix(job: Job, group: Span, fields: Span, arena: Span) -> int:
     """Write the rows that stay over the start of `group`, and return their number."""
     tree, arena = build_tree(job, group, fields, arena)
-    order, arena = slots_by_score(job, group, tree, arena)
+    order = tree.slots
     decays, arena = take(arena, np.float64, len(group) + LANES)
     _find_decays(job, tree, order, decays, arena)
 
     staying = 0
     for slot in range(len(group)):
-        row = tree.rows[slot]
+        row = tree.boxes.rows[slot]
         factor = decays[slot] if job.rule.method == _LINEAR else math.exp(decays[slot])
         job.final_scores[row] = score = same_type(job.scores[row] * factor, fields)
-        order[staying] = row
+        group[staying] = row
         staying += not score <= job.rule.score_threshold
-    spare, _ = take(arena, np.int64, staying)
-    sort_by(best_first, job.final_scores, part(order, 0, staying), spare)
-    for rank in range(staying):
-        group[rank] = id_of(order[rank])
+    rank(job.final_scores, part(group, 0, staying), arena)
     return min(staying, job.rule.max_output, job.rule.max_per_class)
 
 
@@ -62,23 +53,23 @@ def _decay(rule: Rule, overlap: Lanes, compensation: float) -> Lanes:
 
 @inline
 def _find_decays(job: Job, tree: Tree, order: Span, decays: Span, arena: Span) -> None:
-    count, boxes = len(order), Blocks(tree.fields, tree.rows)
-    batch, arena = take_batch(tree.fields, arena)
+    count, boxes = len(order), tree.boxes
+    batch, arena = take(arena, boxes.fields, BLOCK)
     ranks, arena = take(arena, np.int32, count + LANES)
-    worst_overlaps, _ = take(arena, tree.fields, count + LANES)
+    worst_overlaps, _ = take(arena, boxes.fields, count + LANES)
     for slot in range(count + LANES):
         ranks[slot], worst_overlaps[slot] = -1, 0
         decays[slot] = 1 if job.rule.method == _LINEAR else 0
-    for rank in range(count):
-        ranks[order[rank]] = rank
+    for place in range(count):
+        ranks[order[place]] = place
 
     for first in range(0, count, LANES):
         for lane in range(min(LANES, count - first)):
-            copy_query(tree, order[first + lane], batch, lane)
-        start, stop = search(tree, job.rule, batch.fields, first_lanes(count - first))
+            set_box(batch, lane, box_at(boxes.fields, order[first + lane]))
+        start, stop = search(job, tree, batch, first_lanes(count - first))
         for visit in range(start, stop):
-            block, lane = tree.visits[visit] >> 4, tree.visits[visit] & 15
-            box, row, at = box_at(batch.fields, lane), batch.rows[lane], block * LANES
+            block, lane = visit_at(tree, visit)
+            box, row, at = box_at(batch, lane), boxes.rows[order[first + lane]], block * LANES
             worse = load(ranks, at) > first + lane
             overlap = overlaps(job.frames, job.rule, box, row, boxes, block, bits(worse))
             overlap = where(worse, max(0, overlap), 0)
@@ -86,3 +77,6 @@ def _find_decays(job: Job, tree: Tree, order: Span, decays: Span, arena: Span) -
             decay = _decay(job.rule, convert(overlap, decays), compensation)
             store(decays, at, min(load(decays, at), decay))  # a duplicate's 0 / 0 loses to anything
             store(worst_overlaps, at, max(load(worst_overlaps, at), overlap))
+
+
+work = worker(matrix, ranked_from=2)

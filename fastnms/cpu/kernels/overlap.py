@@ -1,11 +1,11 @@
-"""Each metric's value between one box and a block, and its bound for searching a tree."""
+"""Each metric's value between one box and a block."""
 
 from typing import Any
 
 from fastnms.cpu.compiler.jit import inline
 from fastnms.cpu.compiler.lanes import LANES, Lanes, bits, load, lowest_bit, store
-from fastnms.cpu.compiler.spans import Span, item_size, same_type, stack
-from fastnms.cpu.kernels.blocks import BLOCK, MAX_AREA, Blocks, block_at, intersection
+from fastnms.cpu.compiler.spans import same_type, stack
+from fastnms.cpu.kernels.blocks import Blocks, block_at, intersection
 from fastnms.cpu.kernels.rotated import shared_area
 from fastnms.rules import Metric, Rule, formulas
 from fastnms.rules.formulas import Box
@@ -15,6 +15,7 @@ _over_smaller = inline(formulas.over_smaller)
 _centre_penalty = inline(formulas.centre_penalty)
 
 _IOS, _DIOU = Metric.IOS.value, Metric.DIOU.value
+_BELOW_ROUNDING = 1 - 2.0**-18
 
 
 @inline
@@ -25,24 +26,18 @@ def _ratio(rule: Rule, shared: Lanes, area: Any, areas: Lanes) -> Lanes:
 
 
 @inline
-def may_overlap(rule: Rule, box: Box, fields: Span, block: int) -> int:
-    """The lanes of a block of hulls that may hold a box that overlaps `box` above the threshold.
-
-    The best that a hull can hold is a box that shares all it can, and is as small as can be.
-    DIoU is never above IoU, so it has the same bound.
-    """
-    hulls = block_at(fields, block)
-    shared = intersection(hulls, box, rule.pixel_offset, same_type(0, fields))
-    shared = min(shared, load(fields, block * BLOCK + MAX_AREA))
-    bound = _ratio(rule, shared, box[4], max(hulls[4], shared))
-    return int(bits(bound > _lowered(rule.iou_threshold)))
+def _metric(rule: Rule, shared: Any, box: Box, other: Box, zero: Any) -> Any:
+    ratio = _ratio(rule, shared, box[4], other[4])
+    if rule.metric == _DIOU:
+        return ratio - _centre_penalty(other, box, rule.pixel_offset, zero, same_type(0.5, zero))
+    return ratio
 
 
 @inline
-def _lowered(threshold: Any) -> Any:
-    """The threshold, less what rounding may take off a bound. Nothing can exceed 1."""
-    margin = 2.0**-18 if item_size(threshold) == 4 else 2.0**-46
-    return same_type(threshold * (1 - margin) if threshold < 1 else 1e30, threshold)
+def overlap_of(rule: Rule, box: Box, other: Box) -> Any:
+    """The metric between two upright boxes."""
+    zero = rule.pixel_offset - rule.pixel_offset
+    return _metric(rule, intersection(other, box, rule.pixel_offset, zero), box, other, zero)
 
 
 @inline
@@ -55,20 +50,18 @@ def overlaps(
     `wanted`, or that cannot exceed the threshold, are 0.
     """
     boxes = block_at(others.fields, block)
-    zero = same_type(0, others.fields)
-    if frames is None:
-        shared = intersection(boxes, box, rule.pixel_offset, zero)
-    else:
+    zero = rule.pixel_offset - rule.pixel_offset  # if it knew, LLVM would split `max` in two steps
+    shared = intersection(boxes, box, rule.pixel_offset, zero)
+    if frames is not None:
+        # The hulls share at least as much as the boxes inside them.
+        bound = _ratio(rule, min(min(shared, box[4]), boxes[4]), box[4], boxes[4])
+        wanted &= bits(bound > rule.iou_threshold * _BELOW_ROUNDING)
         areas = stack(zero, LANES)
         store(areas, 0, zero)
-        wanted &= may_overlap(rule, box, others.fields, block)
         while wanted:
             lane = lowest_bit(wanted)
             areas[lane] = shared_area(frames, row, others.rows[block * LANES + lane])
             wanted &= wanted - 1
         shared = load(areas, 0)
 
-    ratio = _ratio(rule, shared, box[4], boxes[4])
-    if rule.metric == _DIOU:
-        return ratio - _centre_penalty(boxes, box, rule.pixel_offset, zero, same_type(0.5, zero))
-    return ratio
+    return _metric(rule, shared, box, boxes, zero)

@@ -15,7 +15,7 @@ from fastnms.cpu.compiler.spans import Span, allocate, item_size, part, release,
 from fastnms.cpu.kernels.blocks import BLOCK, Job, blocks_for, is_sound, load_boxes
 from fastnms.cpu.kernels.candidates import Labels, group_by_label, select
 from fastnms.cpu.kernels.sorting import best_first, id_of, sort_by
-from fastnms.cpu.kernels.team import Plan, await_plan, await_results, lay_out_plan, publish, work
+from fastnms.cpu.kernels.team import Plan, await_plan, await_results, lay_out_plan, publish
 from fastnms.cpu.limits import BAD_VALUES, NO_MEMORY
 from fastnms.rules import Rule
 
@@ -47,7 +47,7 @@ def run(
     out: Span,
     team: Span,
     helping: bool,
-    method: Callable[..., int],
+    work: Callable[..., None],
 ) -> int:
     """Write the rows that are kept to `out`. Return their number, or a code from `limits`.
 
@@ -68,14 +68,14 @@ def run(
     written = 0
     if helping:
         if largest:
-            work(job, plan, method, memory)
+            work(job, plan, memory)
     else:
         plan, rest = lay_out_plan(largest, team if shared else memory)
         start = 0
         for image in range(1, len(offsets)):
             here = Image(start, offsets[image], labels, plan, shared)
             kept = _run_image(
-                job, here, part(out, written, len(out)), method, memory if shared else rest
+                job, here, part(out, written, len(out)), work, memory if shared else rest
             )
             if kept == BAD_VALUES:
                 written = BAD_VALUES
@@ -87,7 +87,7 @@ def run(
 
 
 @inline
-def _run_image(job: Job, image: Image, out: Span, method: Callable[..., int], arena: Span) -> int:
+def _run_image(job: Job, image: Image, out: Span, work: Callable[..., None], arena: Span) -> int:
     """With a low `max_output`, try short lists of the best boxes before all of them.
 
     A higher score threshold gives the start of the full result, under every method. So a short
@@ -112,7 +112,7 @@ def _run_image(job: Job, image: Image, out: Span, method: Callable[..., int], ar
             image.labels, part(rows, 0, count), image.plan.members, image.plan.starts, rest
         )
         publish(image.plan, groups, image.shared)
-        work(_with_threshold(job, cut), image.plan, method, arena)
+        work(_with_threshold(job, cut), image.plan, arena)
         if not is_sound(await_results(image.plan), candidates):
             return BAD_VALUES
         kept = _merge(job, image.plan, groups, out, arena)

@@ -23,18 +23,12 @@ from fastnms.cpu.compiler.lanes import (
     where,
 )
 from fastnms.cpu.compiler.spans import Span, item_size, same_type, take
-from fastnms.cpu.kernels.blocks import Blocks, Job, box_at
+from fastnms.cpu.kernels.blocks import Job, box_at
 from fastnms.cpu.kernels.overlap import overlaps
 from fastnms.cpu.kernels.scan import scan, scan_space
-from fastnms.cpu.kernels.tree import (
-    Tree,
-    build_tree,
-    copy_query,
-    hide,
-    search,
-    take_batch,
-)
-from fastnms.rules import Method, Rule, formulas
+from fastnms.cpu.kernels.team import worker
+from fastnms.cpu.kernels.tree import Tree, build_tree, hide, search_one, visit_at
+from fastnms.rules import MAX_CANDIDATES, Method, Rule, formulas
 
 SCAN_LIMIT = 640  # the size of group at which the tree overtakes the scan
 
@@ -92,32 +86,30 @@ def _with_tree(job: Job, group: Span, fields: Span, arena: Span) -> int:
     """Take the winner of a tournament, decay the leaves that it reaches, and replay those."""
     count, limit = len(group), min(job.rule.max_output, job.rule.max_per_class)
     tree, arena = build_tree(job, group, fields, arena)
-    query, arena = take_batch(fields, arena)
     tournament = _start_tournament(job, tree, count, arena)
-    keys, boxes = tournament.keys, Blocks(tree.fields, tree.rows)
+    keys, boxes = tournament.keys, tree.boxes
 
     taken = 0
     while taken < limit and keys[tree.summaries[tree.root]] >= tournament.floor:
         slot = tournament.winners[tree.root]
-        box, row = box_at(fields, slot), tree.rows[slot]
+        box, row = box_at(fields, slot), tree.boxes.rows[slot]
         if not _accept(job, row, keys[slot]):
             break
         group[taken] = row
         taken += 1
         keys[slot] = np.nan
 
-        copy_query(tree, slot, query, 0)
-        start, stop = search(tree, job.rule, query.fields, 1)
+        start, stop = search_one(job, tree, slot)
         reached_itself = False
         for visit in range(start, stop):
-            block = tree.visits[visit] >> 4
+            block, _ = visit_at(tree, visit)
             old = load(keys, block * LANES)
             present = bits(old >= tournament.floor)
             overlap = overlaps(job.frames, job.rule, box, row, boxes, block, present)
-            store(keys, block * LANES, _decay(job, old, overlap, row, tree.rows, block))
+            store(keys, block * LANES, _decay(job, old, overlap, row, tree.boxes.rows, block))
             reached_itself |= block == slot >> 4
         for visit in range(stop):
-            _replay(tree, tournament, tree.visits[stop - 1 - visit] >> 4)  # from the leaves up
+            _replay(tree, tournament, visit_at(tree, stop - 1 - visit)[0])  # from the leaves up
         block = slot >> 4
         while not reached_itself:  # as with a box that has no area
             _replay(tree, tournament, block)
@@ -130,7 +122,7 @@ def _start_tournament(job: Job, tree: Tree, count: int, arena: Span) -> _Tournam
     keys, arena = take(arena, np.float64, tree.summaries[tree.root] + 1)
     winners, _ = take(arena, np.uint32, tree.root + 1)
     for slot in range(count):
-        keys[slot] = _key_of(job.rule, job.scores[tree.rows[slot]])
+        keys[slot] = _key_of(job.rule, job.scores[tree.boxes.rows[slot]])
     for slot in range(count, len(keys)):
         keys[slot] = np.nan
     threshold = job.rule.score_threshold
@@ -159,7 +151,7 @@ def _replay(tree: Tree, tournament: _Tournament, block: int) -> None:
     tied &= tied - 1
     while tied:
         rival = _leaf_slot(tree, tournament, block * LANES + lowest_bit(tied))
-        winner = rival if tree.rows[rival] < tree.rows[winner] else winner
+        winner = rival if tree.boxes.rows[rival] < tree.boxes.rows[winner] else winner
         tied &= tied - 1
     tournament.keys[tree.summaries[block]] = best
     tournament.winners[block] = winner
@@ -173,3 +165,6 @@ def _leaf_slot(tree: Tree, tournament: _Tournament, slot: int) -> int:
         if block < tree.leaves
         else tournament.winners[tree.first_children[block] + (slot & 15)]
     )
+
+
+work = worker(soft, ranked_from=MAX_CANDIDATES + 1)

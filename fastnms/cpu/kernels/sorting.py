@@ -16,6 +16,7 @@ _HIGHEST = np.iinfo(np.int64).max
 _FEW = 48  # up to here, counting ranks beats a radix sort
 MAX_RADIX_BITS = 22  # two digits, whose counters fit in the L1 cache
 _COUNTERS = 1 << MAX_RADIX_BITS // 2
+_CHUNK = 512
 
 
 @inline
@@ -153,11 +154,17 @@ def counts_to_starts(counts: Span) -> None:
         counts[i], start = start, start + counts[i]
 
 
-@inline
+@kernel
 def _scatter(source: Span, target: Span, starts: Span, base: int, shift: int, mask: int) -> None:
-    for i in range(len(source)):
-        item = source[i]
-        digit = (item - base) >> shift & mask
-        place = starts[digit]
-        starts[digit] = place + 1
-        target[place] = item
+    """Find places and then fill them: in one loop, each counter would wait for the last store."""
+    places = stack(np.uint32, _CHUNK)
+    first = 0
+    while first < len(source):
+        chunk = part(source, first, min(first + _CHUNK, len(source)))
+        for i in range(len(chunk)):
+            digit = (chunk[i] - base) >> shift & mask
+            places[i] = place = starts[digit]
+            starts[digit] = place + 1
+        for i in range(len(chunk)):
+            target[places[i]] = chunk[i]
+        first += _CHUNK

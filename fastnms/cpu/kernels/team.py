@@ -12,8 +12,8 @@ import numpy as np
 
 from fastnms.cpu.compiler.jit import inline, kernel
 from fastnms.cpu.compiler.spans import Span, fetch_add, part, take, yield_core
-from fastnms.cpu.kernels.blocks import BLOCK, Job, load_boxes
-from fastnms.cpu.kernels.tree import root_of
+from fastnms.cpu.kernels.blocks import BLOCK, Job, blocks_for, load_boxes
+from fastnms.cpu.kernels.candidates import rank
 from fastnms.cpu.limits import BAD_VALUES
 
 # The board's entries. All start at 0.
@@ -76,27 +76,36 @@ def await_results(plan: Plan) -> int:
     return BAD_VALUES if plan.board[_BAD] else plan.board[_INVERTED]
 
 
-@kernel
-def work(job: Job, plan: Plan, method: Callable[..., int], arena: Span) -> None:
-    """Draw tickets, and run `method` on their groups."""
-    board = plan.board
-    groups, tickets = board[_GROUPS], board[_TICKETS]
-    per_ticket = (groups + tickets - 1) // max(tickets, 1)
-    while True:
-        ticket = fetch_add(board, _DRAWN, 1)
-        if ticket >= tickets:
-            return
-        # Start at the largest group: if it came last, the other threads would stand idle.
-        first = (ticket + board[_LARGEST] // per_ticket) % tickets * per_ticket
-        inverted = 0
-        for group in range(first, min(first + per_ticket, groups)):
-            rows = part(plan.members, plan.starts[group], plan.starts[group + 1])
-            fields, rest = take(arena, job.scores, (root_of(len(rows)) + 1) * BLOCK)
-            found = load_boxes(job.boxes, job.frames, rows, fields, job.rule)
-            if found == BAD_VALUES:
-                fetch_add(board, _BAD, 1)
-                break
-            inverted += found
-            plan.kept[group] = method(job, rows, fields, rest)
-        fetch_add(board, _INVERTED, inverted)
-        fetch_add(board, _DONE, 1)
+def worker(method: Callable[..., int], ranked_from: int) -> Callable[..., None]:
+    """The kernel that draws tickets, and runs `method` on their groups.
+
+    A group of `ranked_from` rows or more comes to `method` best first, and any other by row.
+    """
+
+    def work(job: Job, plan: Plan, arena: Span) -> None:
+        board = plan.board
+        groups, tickets = board[_GROUPS], board[_TICKETS]
+        per_ticket = (groups + tickets - 1) // max(tickets, 1)
+        while True:
+            ticket = fetch_add(board, _DRAWN, 1)
+            if ticket >= tickets:
+                return
+            # Start at the largest group: if it came last, the other threads would stand idle.
+            first = (ticket + board[_LARGEST] // per_ticket) % tickets * per_ticket
+            inverted = 0
+            for group in range(first, min(first + per_ticket, groups)):
+                rows = part(plan.members, plan.starts[group], plan.starts[group + 1])
+                if len(rows) >= ranked_from:
+                    rank(job.scores, rows, arena)
+                fields, rest = take(arena, job.scores, blocks_for(len(rows)) * BLOCK)
+                found = load_boxes(job.boxes, job.frames, rows, fields, job.rule)
+                if found == BAD_VALUES:
+                    fetch_add(board, _BAD, 1)
+                    break
+                inverted += found
+                plan.kept[group] = method(job, rows, fields, rest)
+            fetch_add(board, _INVERTED, inverted)
+            fetch_add(board, _DONE, 1)
+
+    work.__qualname__ = f"work_{method.__name__}"  # symbols are made from it
+    return kernel(work)

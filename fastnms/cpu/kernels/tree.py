@@ -1,7 +1,7 @@
-"""The spatial index that every method shares: a 16-ary tree of hulls over blocks of boxes.
+"""The spatial index that every method shares: a 16-ary tree over blocks of boxes.
 
-All blocks lie in one span: the leaves, then each level above them, up to the root. A slot of an
-inner block is the *summary* of one block of the level below.
+Blocks are numbered from the leaves, level by level, up to the root. A slot of an inner block is
+the *summary* of one block of the level below, and holds the hull of all the reaches there.
 """
 
 from typing import NamedTuple
@@ -9,53 +9,40 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnms.cpu.compiler.jit import inline, kernel
-from fastnms.cpu.compiler.lanes import (
-    LANES,
-    append_lanes,
-    largest,
-    load,
-    smallest,
-    store,
-)
-from fastnms.cpu.compiler.spans import Span, part, take
-from fastnms.cpu.kernels.blocks import (
-    AREA,
-    BLOCK,
-    MAX_AREA,
-    X1,
-    X2,
-    Y1,
-    Y2,
-    Blocks,
-    Job,
-    block_at,
-    blocks_for,
-    box_at,
-    load_boxes,
-    place_of,
-    set_box,
-)
+from fastnms.cpu.compiler.lanes import LANES, append_lanes, largest, smallest, store
+from fastnms.cpu.compiler.spans import Span, part, stack, take
+from fastnms.cpu.kernels.blocks import Blocks, Job, block_at, blocks_for, box_at, load_boxes
 from fastnms.cpu.kernels.curve import sort_along_curve
-from fastnms.cpu.kernels.overlap import may_overlap
-from fastnms.cpu.kernels.sorting import ID_BITS, best_first, end_of_run, id_of, sort_by
-from fastnms.rules import Rule
+from fastnms.cpu.kernels.reach import (
+    HIGH_AREA,
+    REACH_BLOCK,
+    meets,
+    reach_at,
+    reach_of,
+    reaches_at,
+    store_reaches,
+)
+from fastnms.cpu.kernels.sorting import ID_BITS, end_of_run, id_of
 
 _CROWDED_CELL = 4 * LANES  # boxes in one cell of the curve that are worth a finer one
+_AT_ONCE = 256
+_LANE_SHIFT = 28  # a visit is a query's lane above a block's number
 
 
 class Tree(NamedTuple):
-    fields: Span
-    rows: Span  # by slot
+    boxes: Blocks  # the leaves
     slots: Span  # by place in the group
     leaves: int
     root: int
+    hulls: Span  # the inner blocks
     summaries: Span  # by block; the root's is the slot just past the tree
     first_children: Span  # by block
-    visits: Span  # room for `search`
+    queries: Span  # a block of reaches to search for
+    visits: Span  # what `search` finds
 
 
 @inline
-def root_of(count: int) -> int:
+def _root_of(count: int) -> int:
     """The number of the last block of a tree over `count` boxes."""
     root, blocks = 0, blocks_for(count)
     while blocks > 1:
@@ -66,7 +53,7 @@ def root_of(count: int) -> int:
 @kernel
 def build_tree(job: Job, group: Span, fields: Span, arena: Span) -> tuple[Tree, Span]:
     """Index a group of rows, whose boxes `fields` holds. Return the rest of the arena too."""
-    count, root = len(group), root_of(len(group))
+    count, root = len(group), _root_of(len(group))
     rows, arena = take(arena, np.uint32, count)
     slots, arena = take(arena, np.uint32, count)
     items, rest = take(arena, np.int64, count)
@@ -78,11 +65,15 @@ def build_tree(job: Job, group: Span, fields: Span, arena: Span) -> tuple[Tree, 
     for slot in range(count):
         slots[id_of(items[slot])] = slot
 
+    leaves = blocks_for(count)
+    hulls, arena = take(arena, fields, (root + 2 - leaves) * REACH_BLOCK)
     summaries, arena = take(arena, np.uint32, root + 1)
     first_children, arena = take(arena, np.uint32, root + 1)
+    queries, arena = take(arena, fields, REACH_BLOCK)
     visits, arena = take(arena, np.uint32, (root + 2) * LANES)
-    tree = Tree(fields, rows, slots, blocks_for(count), root, summaries, first_children, visits)
-    _summarise(tree)
+    boxes = Blocks(fields, rows)
+    tree = Tree(boxes, slots, leaves, root, hulls, summaries, first_children, queries, visits)
+    _summarise(job, tree)
     return tree, arena
 
 
@@ -116,97 +107,97 @@ def _arrange(job: Job, group: Span, items: Span, spare: Span, rows: Span, fields
 
 
 @inline
-def _summarise(tree: Tree) -> None:
+def _hull_place(tree: Tree, slot: int) -> int:
+    return ((slot >> 4) - tree.leaves) * REACH_BLOCK + (slot & 15)
+
+
+@inline
+def _summarise(job: Job, tree: Tree) -> None:
     """Fill the levels above the leaves. Unused slots get a hull that holds nothing."""
-    fields, first, above = tree.fields, 0, tree.leaves
-    while first < tree.root:
-        end = above + blocks_for(above - first)
-        last = (end - 1) * BLOCK
-        for field, empty in (
-            (X1, np.inf),
-            (Y1, np.inf),
-            (X2, -np.inf),
-            (Y2, -np.inf),
-            (AREA, np.inf),
-            (MAX_AREA, 0.0),
-        ):
-            store(fields, last + field, empty)
+    hulls = tree.hulls
+    for field in range(len(hulls) // LANES):
+        store(hulls, field * LANES, np.inf if field % 6 < 3 else -np.inf)
+    first, above = 0, tree.leaves
+    while first <= tree.root:
         for block in range(first, above):
-            x1, y1, x2, y2, area = block_at(fields, block)
+            if first == 0:
+                reach = reach_of(job.frames, job.rule, block_at(tree.boxes.fields, block))
+            else:
+                reach = reaches_at(hulls, _hull_place(tree, block * LANES))
             tree.summaries[block] = slot = above * LANES + block - first
-            tree.first_children[slot >> 4] = block - (slot & 15)
-            set_box(
-                fields, slot, (smallest(x1), smallest(y1), largest(x2), largest(y2), smallest(area))
-            )
-            fields[place_of(slot) + MAX_AREA] = largest(load(fields, block * BLOCK + MAX_AREA))
-        first, above = above, end
-    tree.summaries[tree.root] = (tree.root + 1) * LANES
+            if block != tree.root:
+                tree.first_children[slot >> 4] = block - (slot & 15)
+            at = _hull_place(tree, slot)
+            for field in range(3):
+                hulls[at + field * LANES] = smallest(reach[field])
+                hulls[at + (field + 3) * LANES] = largest(reach[field + 3])
+        first, above = above, above + blocks_for(above - first)
 
 
 @inline
 def hide(tree: Tree, block: int) -> None:
     """Keep searches out of a block."""
-    tree.fields[place_of(tree.summaries[block]) + MAX_AREA] = 0
+    tree.hulls[_hull_place(tree, tree.summaries[block]) + HIGH_AREA] = -1
 
 
 @inline
-def widen(tree: Tree, slot: int) -> None:
-    """Grow the hulls above a slot to hold its box."""
-    fields, block = tree.fields, slot >> 4
-    x1, y1, x2, y2, area = box_at(fields, slot)
+def widen(job: Job, tree: Tree, slot: int) -> None:
+    """Grow the hulls above a slot to hold its box's reach."""
+    hulls, block = tree.hulls, slot >> 4
+    reach = reach_of(job.frames, job.rule, box_at(tree.boxes.fields, slot))
     while block != tree.root:
-        at = place_of(tree.summaries[block])
-        for field, value in ((X1, x1), (Y1, y1), (AREA, area)):
-            fields[at + field] = min(fields[at + field], value)
-        for field, value in ((X2, x2), (Y2, y2), (MAX_AREA, area)):
-            fields[at + field] = max(fields[at + field], value)
+        at = _hull_place(tree, tree.summaries[block])
+        for field in range(3):
+            low, high = at + field * LANES, at + (field + 3) * LANES
+            hulls[low], hulls[high] = (
+                min(hulls[low], reach[field]),
+                max(hulls[high], reach[field + 3]),
+            )
         block = tree.summaries[block] >> 4
 
 
 @inline
-def take_batch(like: Span, arena: Span) -> tuple[Blocks, Span]:
-    """One block for the queries of `search`, and the rest of the arena."""
-    fields, arena = take(arena, like, BLOCK)
-    rows, arena = take(arena, np.uint32, LANES)
-    for field in range(BLOCK):
-        fields[field] = 1  # stale bytes could be denormal numbers, which are slow
-    return Blocks(fields, rows), arena
+def search_one(job: Job, tree: Tree, slot: int) -> tuple[int, int]:
+    """`search` for the box in one slot."""
+    reach = reach_of(job.frames, job.rule, box_at(tree.boxes.fields, slot))
+    for field in range(6):
+        tree.queries[field * LANES] = reach[field]
+    return _search(tree, 1)
 
 
 @inline
-def copy_query(tree: Tree, slot: int, batch: Blocks, lane: int) -> None:
-    set_box(batch.fields, lane, box_at(tree.fields, slot))
-    batch.rows[lane] = tree.rows[slot]
+def search(job: Job, tree: Tree, batch: Span, chosen: int) -> tuple[int, int]:
+    """Find the leaves that may overlap the `chosen` lanes of a block of boxes.
 
-
-@kernel
-def search(tree: Tree, rule: Rule, queries: Span, chosen: int) -> tuple[int, int]:
-    """Find the leaves that may overlap the `chosen` lanes of the block `queries`.
-
-    `tree.visits` gets `16 * block + lane` for each block that a lane reaches, from the root
+    `tree.visits` gets a visit for each block that a lane reaches, from the root
     down. The result is where the leaves start and stop in it; they are in order of lane.
-    Going level by level, with no branch on the data, lets the CPU overlap the visits.
     """
-    visits = tree.visits
-    start, stop = 0, append_lanes(visits, 0, chosen, tree.root * LANES, 1)
-    while start < stop and visits[start] >> 4 >= tree.leaves:
-        block, lane = visits[start] >> 4, visits[start] & 15
-        children = may_overlap(rule, box_at(queries, lane), tree.fields, block)
-        first_child = tree.first_children[block]
-        stop = append_lanes(visits, stop, children, first_child * LANES + lane, LANES)
-        start += 1
-    return start, stop
+    store_reaches(tree.queries, 0, reach_of(job.frames, job.rule, block_at(batch, 0)))
+    return _search(tree, chosen)
+
+
+@inline
+def visit_at(tree: Tree, index: int) -> tuple[int, int]:
+    """The block and the lane."""
+    return tree.visits[index] & (1 << _LANE_SHIFT) - 1, tree.visits[index] >> _LANE_SHIFT
 
 
 @kernel
-def slots_by_score(job: Job, group: Span, tree: Tree, arena: Span) -> tuple[Span, Span]:
-    """The slots in visiting order, as int64, and the rest of the arena."""
-    order, arena = take(arena, np.int64, len(group))
-    spare, rest = take(arena, np.int64, len(group))
-    scores, _ = take(rest, job.scores.dtype, len(group))
-    for place in range(len(group)):
-        order[place], scores[place] = place, job.scores[group[place]]
-    sort_by(best_first, scores, order, spare)
-    for rank in range(len(group)):
-        order[rank] = tree.slots[id_of(order[rank])]
-    return order, arena
+def _search(tree: Tree, chosen: int) -> tuple[int, int]:
+    """Test many visits, and only then list their children, so that none waits for another."""
+    children = stack(np.uint16, _AT_ONCE)
+    start, stop = 0, append_lanes(tree.visits, 0, chosen, tree.root, 1 << _LANE_SHIFT)
+    level_end = stop
+    while start < stop and visit_at(tree, start)[0] >= tree.leaves:
+        count = min(level_end - start, _AT_ONCE)
+        for i in range(count):
+            block, lane = visit_at(tree, start + i)
+            hulls = reaches_at(tree.hulls, (block - tree.leaves) * REACH_BLOCK)
+            children[i] = meets(reach_at(tree.queries, lane), hulls)
+        for i in range(count):
+            block, lane = visit_at(tree, start + i)
+            first = lane << _LANE_SHIFT | tree.first_children[block]
+            stop = append_lanes(tree.visits, stop, children[i], first, 1)
+        start += count
+        level_end = stop if start == level_end else level_end
+    return start, stop
