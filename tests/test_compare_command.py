@@ -231,7 +231,7 @@ def test_without_the_extra_the_table_still_prints(capsys, without_extra, argumen
     write("t.json", TRUTH)
     assert main(["compare", write("d.json", [HIT]), *arguments]) == 1
     printed = capsys.readouterr()
-    assert "gaussian" in printed.out and 'pip install "fastnms[compare]"' in printed.err
+    assert "gaussian" in printed.out and 'pip install ".[compare]"' in printed.err
 
 
 def test_the_bare_command_needs_no_extra(capsys, without_extra):

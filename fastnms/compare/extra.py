@@ -11,7 +11,7 @@ def missing(package: str) -> str | None:
     """What to tell the user if `package` is not installed."""
     if find_spec(package):
         return None
-    return f'{_USES[package]} needs {package}: pip install "fastnms[compare]"'
+    return f'{_USES[package]} needs {package}: in a clone of fastnms, run pip install ".[compare]"'
 
 
 def require(package: str) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 from fastnms.rules import BoxFormat, Method, Rule
 
 _REMEDY = (
-    'It takes an NVIDIA GPU, its driver, and pip install "fastnms[cu13]" (or "fastnms[cu12]" '
-    'for CUDA 12). To do without, pass device="cpu".'
+    'It takes an NVIDIA GPU, its driver and, in a clone of fastnms, pip install ".[cu13]" '
+    '(or ".[cu12]" for CUDA 12). To do without, pass device="cpu".'
 )
 
 

@@ -73,7 +73,7 @@ except RuntimeError as error:
 def assert_says_what_to_install(setup, reason):
     status, message = python("-c", ASK % setup, CUDA_VISIBLE_DEVICES="").splitlines()
     assert status.startswith("not available") and reason in status
-    assert reason in message and "fastnms[cu13]" in message and 'device="cpu"' in message
+    assert reason in message and ".[cu13]" in message and 'device="cpu"' in message
 
 
 @pytest.mark.parametrize("module", ["numba", "numba_cuda"])
