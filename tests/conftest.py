@@ -1,3 +1,4 @@
+import importlib
 import os
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import fastnms
+from fastnms.compare.workload import read_workload
 
 settings.register_profile(
     "seeded",
@@ -31,15 +33,7 @@ def threads():
 @pytest.fixture(scope="session")
 def workload():
     """Real detector output by name, as a list of (boxes, scores, labels)."""
-
-    def load(name):
-        with np.load(DATA / f"{name}.npz") as data:
-            fields = [
-                np.split(data[key], data["offsets"][1:-1]) for key in ("boxes", "scores", "labels")
-            ]
-        return list(zip(*fields, strict=True))
-
-    return load
+    return lambda name: read_workload(DATA / f"{name}.npz")
 
 
 @pytest.fixture(scope="session")
@@ -47,3 +41,11 @@ def head():
     """YOLOX-Nano's raw output: float16 [2, 8400, 85]."""
     with np.load(DATA / "head.npz") as data:
         return data["head"]
+
+
+@pytest.fixture(scope="session")
+def torch():
+    """It is optional, except in CI."""
+    if os.environ.get("CI") == "true":
+        return importlib.import_module("torch")
+    return pytest.importorskip("torch")

@@ -34,3 +34,13 @@ def session():
         return runtime.run(None, dict(zip(names, values, strict=True)))[0]
 
     return run
+
+
+def rows_of(batch):
+    """A list of `Detections` as ONNX's rows: by image, then class, then descending score."""
+    rows = [
+        (image, label, index)
+        for image, found in enumerate(batch)
+        for label, index in zip(found.labels, found.indices, strict=True)
+    ]
+    return np.array(sorted(rows, key=lambda row: row[:2]))
