@@ -52,7 +52,7 @@ def test_a_layer_imports_only_those_below_it(layer):
 
 
 def test_importing_the_package_loads_only_numpy_and_light_modules_of_its_own():
-    script = "import sys, numpy; before = set(sys.modules); import fastnms; print(*{*sys.modules} - before)"
+    script = "import sys, numpy; old = {*sys.modules}; import fastnms; print(*{*sys.modules} - old)"
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=PACKAGE.parent, text=True)
     loaded = set(printed.split())
     packages = {name.partition(".")[0] for name in loaded}

@@ -97,3 +97,17 @@ def test_a_bad_row_is_named(torch, call):
     boxes[0, 2] = torch.nan
     with pytest.raises(ValueError, match=r"^boxes.* row 0\b"):
         call(boxes.bfloat16().requires_grad_(), scores, labels)
+
+
+@pytest.mark.parametrize("kind", ["float32", "requires_grad", "bfloat16"])
+def test_lists_of_tensors_are_read_as_lists(torch, kind):
+    boxes, scores = (KINDS[kind](torch.tensor(array)) for array in scenes.make(50)[:2])
+    expected = fastnms.nms(boxes, scores).numpy()
+    assert_array_equal(fastnms.nms(list(boxes), list(scores)), expected, strict=True)
+    assert_array_equal(fastnms.nms([tuple(box) for box in boxes], scores), expected)
+
+
+def test_float8_is_widened(torch):
+    boxes, scores, _ = scenes.make(50, "whole_pixels", "ties")  # which float8 holds exactly
+    narrow = [torch.tensor(array).to(torch.float8_e4m3fn) for array in (boxes, scores)]
+    assert_tensors_of(torch, fastnms.soft_nms(*narrow), fastnms.soft_nms(boxes, scores))

@@ -63,10 +63,12 @@ def check_boxes(name: str, boxes: Any, rule: Rule, rows: Any = None) -> None:
     problem = f"a coordinate beyond {limit:.0e}, which could overflow {boxes.dtype},"
     _first(name, (extents > limit).any(axis=0), boxes, problem, rows)
     if formulas.mostly_inverted(inverted.sum(), len(boxes)):
+        read_as = BoxFormat(rule.box_format).name.lower()
+        hint = " This is how 'xywh' and 'cxcywh' boxes look when they are read as 'xyxy'."
         raise ValueError(
-            f"{name}: {inverted.sum()} of {len(boxes)} boxes have a negative width or height when read "
-            f"as box_format={BoxFormat(rule.box_format).name.lower()!r}. Is box_format right? "
-            "This is how 'xywh' and 'cxcywh' boxes look when they are read as 'xyxy'."
+            f"{name}: {inverted.sum()} of {len(boxes)} boxes have a negative width or height when "
+            f"read as box_format={read_as!r}. Is box_format right?"
+            + (hint if rule.box_format == BoxFormat.XYXY else "")
         )
 
 
@@ -92,6 +94,7 @@ def check_head(
     )
     if objectness is not None:
         _first("objectness" + suffix, np.isnan(objectness), objectness, "a NaN")
+        _first("objectness" + suffix, objectness < 0, objectness, "a negative value (a logit?)")
         with np.errstate(all="ignore"):
             scores = scores * objectness[:, None]
         _check_scores(f"scores{suffix} * objectness{suffix}", scores, rule)

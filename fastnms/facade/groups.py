@@ -113,6 +113,23 @@ def merge_boxes(
     return merged if place is NUMPY else Detections(*map(place.give, merged))
 
 
+def _take_weights(place: Host, weights: ArrayLike, count: int) -> Any:
+    weights = place.take("weights", weights).astype(float)
+    if weights.shape != (count,) or not ((weights > 0) & (weights < math.inf)).all():
+        raise ValueError(f"weights must be {count} positive numbers, one per model, got {weights}")
+    # Only their ratios count. Scaled exactly to just below 1, they cannot overflow a score.
+    return np.ldexp(weights, -math.frexp(weights.max())[1])
+
+
+def _join_labels(parts: Sequence[Any]) -> Any:
+    unsigned = [part for part in parts if part.dtype == np.uint64]
+    if len(unsigned) == len(parts):
+        return np.concatenate(parts)
+    if any(int(part.max(initial=0)) >= 2**63 for part in unsigned):
+        raise ValueError("labels of 2**63 or more need every model's labels to be uint64")
+    return np.concatenate(parts, dtype=np.int64, casting="unsafe")
+
+
 def weighted_boxes_fusion(
     boxes: Sequence[ArrayLike],
     scores: Sequence[ArrayLike],
@@ -146,12 +163,8 @@ def weighted_boxes_fusion(
     if not models:
         raise ValueError("boxes must hold the array of at least one model, got none")
     weights = (
-        np.ones(len(models)) if weights is None else place.take("weights", weights).astype(float)
+        np.ones(len(models)) if weights is None else _take_weights(place, weights, len(models))
     )
-    if weights.shape != (len(models),) or not ((weights > 0) & (weights < math.inf)).all():
-        raise ValueError(
-            f"weights must be {len(models)} positive numbers, one per model, got {weights}"
-        )
 
     parts = []
     for number, (model_boxes, model_scores, model_labels) in enumerate(models):
@@ -168,15 +181,12 @@ def weighted_boxes_fusion(
     all_boxes, all_scores, all_labels = zip(
         *([p for p in parts if len(p[1])] or parts), strict=True
     )
-    unsigned = all(part.dtype == np.uint64 for part in all_labels)
-    joined = np.concatenate(all_boxes), np.concatenate(all_scores)
-    classes = np.concatenate(
-        all_labels, dtype=np.uint64 if unsigned else np.int64, casting="unsafe"
-    )
+    joined = np.concatenate(all_boxes), np.concatenate(all_scores), _join_labels(all_labels)
     try:
-        fused = cpu.fuse(*joined, classes, rule._replace(score_threshold=math.nan), weights)
+        fused = cpu.fuse(*joined, rule._replace(score_threshold=math.nan), weights)
     except BadValues:
         with diagnosis.of_refusal():
             for number, model in enumerate(models):
                 diagnosis.check_image(*model[:2], rule, f" of model {number}")
+            diagnosis.check_boxes("boxes of all models", joined[0], rule)
     return place.give(fused[0]), place.give(fused[1]), place.give(fused[2])

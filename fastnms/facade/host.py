@@ -26,7 +26,7 @@ class Host:
         if type(value) is not ndarray:
             value = _to_numpy(name, value)
         if value.dtype.kind not in "fiub":
-            if value.dtype.name != "bfloat16":
+            if not np.can_cast(value.dtype, np.float32):  # as bfloat16 and float8 can
                 raise not_real(name, value.dtype)
             return value.astype(np.float32)
         return value
@@ -71,3 +71,8 @@ def _to_numpy(name: str, value: Any) -> Any:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    except (TypeError, RuntimeError):
+        if not isinstance(value, list | tuple):
+            raise
+    # It holds tensors that refuse NumPy, as those with `requires_grad` do.
+    return _to_numpy(name, [_to_numpy(name, item) for item in value])

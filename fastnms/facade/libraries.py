@@ -102,7 +102,8 @@ class Torch(Library):
 
 
 def tensor_to_numpy(tensor: Any) -> Any:
-    if tensor.dtype is sys.modules["torch"].bfloat16:
+    is_float8 = tensor.element_size() == 1 and tensor.is_floating_point()
+    if is_float8 or tensor.dtype is sys.modules["torch"].bfloat16:  # NumPy has neither
         tensor = tensor.float()
     return tensor.numpy(force=True)
 
