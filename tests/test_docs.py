@@ -74,8 +74,10 @@ def test_relative_links_resolve():
 
 def test_installs_name_a_path():
     """The project is not on PyPI, where its name could be someone else's."""
+    by_name = re.compile(r"""pip install ["']?fastnms(?![-\w/]| @)""")
+    assert by_name.search('pip install "fastnms[cu13]"')
     for source in [*PAGES, *ROOT.glob("fastnms/**/*.py")]:
-        assert not re.search(r"pip install\W+fastnms(?![-\w])", source.read_text("utf-8")), source
+        assert not by_name.search(source.read_text("utf-8")), source
 
 
 def without_types(function):
