@@ -13,10 +13,10 @@ from fastnms.rules import BadValues, BoxFormat, Method, Rule
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 BOXES_PER_THREAD = 3000  # fewer take less time than waking a helper saves
+_FEWEST_TO_SHARE = 2 * BOXES_PER_THREAD // 4  # under the slowest methods
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _NO_INT32, _NO_INT64, _NO_TEAM = empty(0, _INT32), empty(0, _INT64), empty(0, np.uint8)
-_NO_LABELS = _NO_INT32, _NO_INT64
 _ROTATED, _GREEDY = BoxFormat.CXCYWHA.value, Method.GREEDY.value
 
 
@@ -66,31 +66,26 @@ def suppress(
         kernel = (_UPRIGHT_KERNELS[method] if kernels is None else kernels)[dtype]
         frames = None
     if labels is None:
-        both = _NO_LABELS
+        narrow, wide, alone = _NO_INT32, _NO_INT64, True
+    elif labels.itemsize == 4:
+        narrow, wide = labels, _NO_INT64
     else:
-        both = (labels, _NO_INT64) if labels.itemsize == 4 else (_NO_INT32, labels)
+        narrow, wide = _NO_INT32, labels
     out = empty(count, _INT64)
     final = scores if method == _GREEDY else empty(count, dtype)
-    results = out, final, leaders
 
     team = _NO_TEAM
-    if count >= _FEWEST_TO_SHARE and labels is not None and not alone:
-        if helpers := _helpers_for(count, rule):
-            team = empty(limits.plan_bytes(count), np.uint8)
-            team[: limits.BOARD_BYTES] = 0
-            task = partial(
-                kernel, boxes, frames, scores, both, rule, results, _NO_INT64, team, True
-            )
-            threads.offer(task, helpers)
-    kept = kernel(boxes, frames, scores, both, rule, results, offsets, team, False)
+    if count >= _FEWEST_TO_SHARE and not alone and (helpers := _helpers_for(count, rule)):
+        team = empty(limits.plan_bytes(count), np.uint8)
+        team[: limits.BOARD_BYTES] = 0
+        job = boxes, frames, scores, narrow, wide, rule, out, final, leaders
+        threads.offer(partial(kernel, *job, _NO_INT64, team, True), helpers)
+    kept = kernel(boxes, frames, scores, narrow, wide, rule, out, final, leaders, offsets, team, False)
     if kept < 0:
         raise failure(kept)
     # A view would hold on to all of `out`.
     rows = out[:kept] if count < 1024 else out[:kept].copy()
     return rows, None if method == _GREEDY else final[rows]
-
-
-_FEWEST_TO_SHARE = 2 * BOXES_PER_THREAD // 4
 
 
 def work_in(count: int, rule: Rule) -> int:

@@ -92,19 +92,20 @@ def is_ready(boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike, rule: Rule)
     if type(boxes) is not ndarray or type(scores) is not ndarray or scores.ndim != 1:
         return False
     count, dtype = len(scores), scores.dtype
+    if labels is not None and not (
+        type(labels) is ndarray
+        and ((kind := labels.dtype) is _INT64 or kind is _INT32)
+        and labels.ndim == 1
+        and len(labels) == count
+    ):
+        return False
     return (
         (dtype is FLOAT32 or dtype is FLOAT64)
         and boxes.dtype is dtype
-        and boxes.shape == (count, 5 if rule.box_format == _ROTATED else 4)
-        and count <= MAX_CANDIDATES
-        and (
-            labels is None
-            or (
-                type(labels) is ndarray
-                and (labels.dtype is _INT64 or labels.dtype is _INT32)
-                and labels.shape == (count,)
-            )
-        )
+        and boxes.ndim == 2
+        and len(boxes) == count
+        and 0 < count <= MAX_CANDIDATES
+        and boxes.size == count * (5 if rule.box_format == _ROTATED else 4)
     )
 
 

@@ -76,5 +76,5 @@ def linear_weight(overlap: Real) -> Real:
 
 
 def gaussian_exponent(overlap: Real, inverse_sigma: Real) -> Real:
-    """Gaussian decay multiplies by `exp(-this)`. In float64."""
+    """Gaussian decay multiplies by `exp(-this)`."""
     return overlap * overlap * inverse_sigma

@@ -39,21 +39,23 @@ def _suppress_with(work: Callable[..., None]) -> Callable[..., int]:
         boxes: Any,
         frames: Any,
         scores: Any,
-        labels: Any,
+        labels32: Any,
+        labels64: Any,
         rule: Rule,
-        results: Any,
+        out: Any,
+        final_scores: Any,
+        leaders: Any,
         offsets: Any,
         team: Any,
         helping: bool,
     ) -> int:
         """See `pipeline.run`. Empty `offsets` stand for one image."""
-        out, final_scores, leaders = results
         whole = stack(np.int64, 2)
         whole[0], whole[1] = 0, len(scores)
         bounds = span(offsets) if len(offsets) else whole
         job = Job(boxes, frames, scores, final_scores, span(leaders), rule)
         return pipeline.run(
-            job, Labels(labels[0], labels[1]), bounds, span(out), span(team), helping, work
+            job, Labels(labels32, labels64), bounds, span(out), span(team), helping, work
         )
 
     return suppress
@@ -74,11 +76,10 @@ def _rule_type(real: Any) -> Any:
 def _variants(real: Any) -> Iterator[tuple[str, Callable[..., Any], Any]]:
     """Inputs may have any strides, as in `real[:]`. Outputs are contiguous: `real[::1]`."""
     boxes, rule, indices = real[:, :], _rule_type(real), int64[::1]
-    labels = types.Tuple([int32[:], int64[:]])
-    results = types.Tuple([indices, real[:], indices])
+    labels, results = (int32[:], int64[:]), (indices, real[:], indices)
     for shape, frames in (("upright", none), ("rotated", float64[:, ::1])):
         suppress = int64(
-            boxes, frames, real[:], labels, rule, results, indices, uint8[::1], boolean
+            boxes, frames, real[:], *labels, rule, *results, indices, uint8[::1], boolean
         )
         yield f"greedy_{shape}", _suppress_with(greedy.work), suppress
         yield f"soft_{shape}", _suppress_with(soft.work), suppress

@@ -42,7 +42,7 @@ def _with_scan(job: Job, group: Span, fields: Span, arena: Span) -> int:
     boxes, keys = scan_space(group, fields, same_type(0, fields), arena)
     for slot in range(len(group)):
         keys[slot] = job.scores[group[slot]]
-    return scan(job, group, boxes, keys, _accept, _suppress)
+    return scan(job, group, boxes, keys, same_type(-np.inf, keys), _accept, _suppress)
 
 
 @inline

@@ -20,7 +20,7 @@ from fastnms.cpu.kernels.blocks import (
 )
 from fastnms.cpu.kernels.overlap import overlaps
 
-_PICKS_PER_CLEARING = 24  # a clearing costs about as much as six passes
+_FIRST_CLEARING, _PICKS_PER_CLEARING = 8, 16  # a clearing costs about as much as six passes
 
 
 @inline
@@ -29,12 +29,13 @@ def scan(
     group: Span,
     boxes: Blocks,
     keys: Span,
+    floor: float,
     accept: Callable[..., bool],
     update: Callable[..., None],
 ) -> int:
     """Write the rows that are picked over the start of `group`, and return their number.
 
-    `accept(job, row, key)` may end the loop. `update(job, keys, overlap, row, rows, block)`
+    A box whose key is below `floor` has left. `accept(job, row, key)` may end the loop. `update(job, keys, overlap, row, rows, block)`
     returns a block's keys after `row` was picked.
     """
     size, limit = len(group), min(job.rule.max_output, job.rule.max_per_class)
@@ -43,7 +44,7 @@ def scan(
     for block in range(blocks_for(size)):
         best = max(best, load(keys, block * LANES))
 
-    picks = 0
+    picks, clearing = 0, _FIRST_CLEARING
     while picks < limit:
         slot = _first_with(keys, size, largest(best))
         if slot < 0 or not accept(job, boxes.rows[slot], keys[slot]):
@@ -52,13 +53,14 @@ def scan(
         group[picks] = row
         picks += 1
         keys[slot] = np.nan
-        if picks % _PICKS_PER_CLEARING == 0:
-            size = _clear_out(boxes, keys, size)
+        if picks == clearing:
+            size = _clear_out(boxes, keys, size, floor)
+            clearing += _PICKS_PER_CLEARING
 
         best = repeat(-np.inf, keys)
         for block in range(blocks_for(size)):
             old = load(keys, block * LANES)
-            overlap = overlaps(job.frames, job.rule, box, row, boxes, block, bits(old >= -np.inf))
+            overlap = overlaps(job.frames, job.rule, box, row, boxes, block, bits(old >= floor))
             new = update(job, old, overlap, row, boxes.rows, block)
             store(keys, block * LANES, new)
             best = max(best, new)
@@ -87,12 +89,12 @@ def _first_with(keys: Span, size: int, key: float) -> int:
 
 
 @inline
-def _clear_out(boxes: Blocks, keys: Span, size: int) -> int:
+def _clear_out(boxes: Blocks, keys: Span, size: int, floor: float) -> int:
     """Close the gaps that boxes have left, keeping the order. Return the new size."""
     fields, rows = boxes
     kept = 0
     for block in range(blocks_for(size)):
-        present = bits(load(keys, block * LANES) >= -np.inf)
+        present = bits(load(keys, block * LANES) >= floor)
         while present:
             slot = block * LANES + lowest_bit(present)
             set_box(fields, kept, box_at(fields, slot))

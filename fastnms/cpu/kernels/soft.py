@@ -30,7 +30,7 @@ from fastnms.cpu.kernels.team import worker
 from fastnms.cpu.kernels.tree import Tree, build_tree, hide, search_one, visit_at
 from fastnms.rules import MAX_CANDIDATES, Method, Rule, formulas
 
-SCAN_LIMIT = 640  # the size of group at which the tree overtakes the scan
+SCAN_LIMIT = 256  # the size of group at which the tree overtakes the scan
 
 _LINEAR = Method.LINEAR.value
 linear_weight = inline(formulas.linear_weight)
@@ -45,12 +45,18 @@ def soft(job: Job, group: Span, fields: Span, arena: Span) -> int:
     boxes, keys = scan_space(group, fields, 0.0, arena)
     for slot in range(len(group)):
         keys[slot] = _key_of(job.rule, job.scores[group[slot]])
-    return scan(job, group, boxes, keys, _accept, _decay)
+    return scan(job, group, boxes, keys, _floor(job.rule), _accept, _decay)
 
 
 @inline
 def _key_of(rule: Rule, score: float) -> float:
     return np.float64(score) if rule.method == _LINEAR else math.log(np.float64(score))
+
+
+@inline
+def _floor(rule: Rule) -> float:
+    """A box with a lower key can no longer be taken."""
+    return _key_of(rule, rule.score_threshold) if rule.score_threshold > 0 else -np.inf
 
 
 @inline
@@ -67,10 +73,12 @@ def _accept(job: Job, row: int, key: float) -> bool:
 @inline
 def _decay(job: Job, keys: Lanes, overlap: Lanes, row: int, rows: Span, block: int) -> Lanes:
     rule = job.rule
-    overlap = convert(where(overlap > rule.iou_threshold, overlap, 0), keys)
+    overlap = where(overlap > rule.iou_threshold, overlap, 0)
     if rule.method == _LINEAR:
-        return keys * linear_weight(overlap)
-    return keys - gaussian_exponent(overlap, 1 / rule.sigma)
+        return keys * linear_weight(convert(overlap, keys))
+    # Each exponent is right to seven digits, and so is their sum, however many there are.
+    inverse_sigma = min(1 / rule.sigma, np.finfo(job.scores.dtype).max)
+    return keys - convert(gaussian_exponent(overlap, inverse_sigma), keys)
 
 
 class _Tournament(NamedTuple):
@@ -78,7 +86,7 @@ class _Tournament(NamedTuple):
 
     keys: Span
     winners: Span  # by block
-    floor: float  # a block whose best key is lower holds nothing that could still be taken
+    floor: float
 
 
 @kernel
@@ -86,6 +94,7 @@ def _with_tree(job: Job, group: Span, fields: Span, arena: Span) -> int:
     """Take the winner of a tournament, decay the leaves that it reaches, and replay those."""
     count, limit = len(group), min(job.rule.max_output, job.rule.max_per_class)
     tree, arena = build_tree(job, group, fields, arena)
+    changed, arena = take(arena, np.uint32, tree.leaves + 1)
     tournament = _start_tournament(job, tree, count, arena)
     keys, boxes = tournament.keys, tree.boxes
 
@@ -100,20 +109,24 @@ def _with_tree(job: Job, group: Span, fields: Span, arena: Span) -> int:
         keys[slot] = np.nan
 
         start, stop = search_one(job, tree, slot)
-        reached_itself = False
+        stale = 0
         for visit in range(start, stop):
             block, _ = visit_at(tree, visit)
             old = load(keys, block * LANES)
             present = bits(old >= tournament.floor)
             overlap = overlaps(job.frames, job.rule, box, row, boxes, block, present)
-            store(keys, block * LANES, _decay(job, old, overlap, row, tree.boxes.rows, block))
-            reached_itself |= block == slot >> 4
-        for visit in range(stop):
-            _replay(tree, tournament, visit_at(tree, stop - 1 - visit)[0])  # from the leaves up
+            store(keys, block * LANES, _decay(job, old, overlap, row, boxes.rows, block))
+            # Keys only fall, so a leaf's winner stands unless it was decayed itself.
+            changed[stale] = block
+            stale += bits(overlap > job.rule.iou_threshold) >> (tournament.winners[block] & 15) & 1
+        for i in range(stale):
+            _replay(tree, tournament, changed[i])
+        for visit in range(start):
+            _replay(tree, tournament, visit_at(tree, start - 1 - visit)[0])  # from the leaves up
         block = slot >> 4
-        while not reached_itself:  # as with a box that has no area
-            _replay(tree, tournament, block)
-            reached_itself, block = block == tree.root, tree.summaries[block] >> 4
+        while tournament.winners[tree.root] == slot and block <= tree.root:
+            _replay(tree, tournament, block)  # a box that has no area reaches not even itself
+            block = tree.summaries[block] >> 4
     return taken
 
 
@@ -125,11 +138,7 @@ def _start_tournament(job: Job, tree: Tree, count: int, arena: Span) -> _Tournam
         keys[slot] = _key_of(job.rule, job.scores[tree.boxes.rows[slot]])
     for slot in range(count, len(keys)):
         keys[slot] = np.nan
-    threshold = job.rule.score_threshold
-    tournament = _Tournament(
-        keys, winners, _key_of(job.rule, threshold) if threshold > 0 else -np.inf
-    )
-
+    tournament = _Tournament(keys, winners, _floor(job.rule))
     for block in range(tree.root + 1):
         _replay(tree, tournament, block)
     return tournament
