@@ -1,5 +1,6 @@
-"""Regenerates the pictures of docs/variants.md and docs/compare.md, and the latter's table.
+"""Regenerates the pictures of the README and the docs, and the table of docs/compare.md.
 
+python -m bench.figures headline FIGURES
 python -m bench.figures variants
 python -m bench.figures compare DETECTIONS TRUTH
 """
@@ -17,21 +18,15 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 import fastnms
+from bench import results
+from bench.workloads import DATA, centred
 from fastnms.compare.images import Image
 from fastnms.compare.workload import read_workload
 from fastnms.tools import cli
 
-ROOT = Path(__file__).parents[1]
-DOCS = ROOT / "docs"
+DOCS = Path(__file__).parents[1] / "docs"
 SWEEP = ["--iou", "0.5", "0.65", "0.8", "--sigma", "0.1", "0.3", "0.5"]
 PHOTO, FLOOR, TURN = 2, 0.1, np.radians(30)
-
-
-def centred(boxes: Any, angle: float = 0.0) -> Any:
-    """xyxy boxes as cxcywha, with the whole scene turned by `angle`."""
-    centres = ((boxes[:, :2] + boxes[:, 2:]) / 2 @ [1, 1j]) * np.exp(1j * angle)
-    sizes = boxes[:, 2:] - boxes[:, :2]
-    return np.column_stack([centres.real, centres.imag, sizes, np.full(len(boxes), angle)])
 
 
 def panels(image: Image) -> dict[str, Image]:
@@ -79,7 +74,7 @@ def draw(axes: Axes, image: Image, colours: dict[int, str]) -> None:
 
 
 def variants() -> None:
-    photo = read_workload(ROOT / "bench" / "data" / "eval.npz")[PHOTO]
+    photo = read_workload(DATA / "eval.npz")[PHOTO]
     image = Image(*(array[photo.scores > FLOOR] for array in photo))
     colours = {label: f"C{number}" for number, label in enumerate(np.unique(image.labels)[::-1])}
     figure = Figure(figsize=(10, 10), layout="constrained")
@@ -92,6 +87,33 @@ def variants() -> None:
     for axes in grid.flat[1:-1]:
         axes.set(xlim=grid[0, 0].get_xlim(), ylim=grid[0, 0].get_ylim())
     figure.savefig(DOCS / "images" / "variants.png", dpi=100)
+
+
+def headline(figures: Path) -> None:
+    """`figures` is what `pytest bench/test_core.py --figures` wrote."""
+    tables = {
+        table: {row: found[0] for row, race in rows.items() if (found := results.standings(race))}
+        for table, rows in results.by_table(results.read(figures)).items()
+        if table in results.HEADLINE
+    }
+    workloads = list(dict.fromkeys(row for rows in tables.values() for row in rows))
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    axes, width = figure.subplots(), 0.84 / len(tables)
+    for number, (table, rows) in enumerate(tables.items()):
+        places = [workloads.index(row) + (number - (len(tables) - 1) / 2) * width for row in rows]
+        ratios = [standing.ratio for standing in rows.values()]
+        bars = axes.bar(places, ratios, 0.92 * width, label=table)
+        axes.bar_label(bars, lambda x: f"{x:.0f}x" if x >= 10 else f"{x:.1f}x", size=9, padding=2)
+    axes.axhline(1, color="0.2", linewidth=1, linestyle="--", label="the fastest other library")
+    axes.set_yscale("log")
+    axes.set_ylim(bottom=min(0.8, axes.get_ylim()[0]))
+    axes.yaxis.set_major_formatter("{x:g}x")
+    axes.yaxis.set_minor_formatter("")
+    axes.set_xticks(range(len(workloads)), workloads)
+    axes.set_title("How many times faster fastnms is than the fastest other library", loc="left")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=len(tables) + 1, frameon=False)
+    figure.savefig(DOCS / "images" / "headline.png", dpi=120)
 
 
 def compare(detections: str, truth: str) -> None:
@@ -109,7 +131,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    commands = parser.add_subparsers(required=True, metavar="PAGE")
+    commands = parser.add_subparsers(required=True, metavar="PICTURE")
+    command = commands.add_parser("headline")
+    command.add_argument("figures", type=Path)
+    command.set_defaults(run=headline)
     commands.add_parser("variants").set_defaults(run=variants)
     command = commands.add_parser("compare")
     command.add_argument("detections")

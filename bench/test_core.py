@@ -1,37 +1,37 @@
 """Greedy, class-aware and Soft-NMS beside every route through a peer."""
 
-from functools import cache, partial
+from functools import partial
 
 import pytest
 
 import fastnms
-from bench import peers, workloads
-from bench.conftest import OURS, workload_paths
-
-SETTINGS = {"greedy at IoU 0.5": 0.5, "greedy at IoU 0.7": 0.7, "Gaussian Soft-NMS": None}
-
-
-@cache
-def _routes(setting):
-    threshold = SETTINGS[setting]
-    return peers.gaussian_routes() if threshold is None else peers.greedy_routes(threshold)
+from bench import workloads
+from bench.peers import core
+from bench.results import HEADLINE, LOOP, OURS, faster
 
 
-def _suits(library, way, images):
-    if images[0][2] is None:
+def _routes(threshold):
+    return core.gaussian_routes() if threshold is None else core.greedy_routes(threshold)
+
+
+def _suits(library, way, threshold, image):
+    if image.labels is None:
         return way == ""
+    if library == LOOP and threshold is None and len(image.scores) > 100_000:
+        return False  # it takes minutes
     # Shifted classes make one quadratic problem, which on large images takes most peers minutes.
     indexed = library in ("powerboxes R-tree", "lsnms")
-    too_large = not indexed and len(images[0][1]) > 10_000
-    return way != "" and not (way == "shifted" and (too_large or library == "NumPy loop"))
+    too_large = not indexed and len(image.scores) > 10_000
+    return way != "" and not (way == "shifted" and too_large)
 
 
 def pytest_generate_tests(metafunc):
-    cases = []
-    for setting in SETTINGS:
-        for name, path in workload_paths(metafunc.config).items():
-            routes = [key for key in _routes(setting) if _suits(*key, workloads.load(path))]
-            ours = [(OURS, "")] + [(OURS, "linear")] * (SETTINGS[setting] is None)
+    cases, paths = [], workloads.paths(metafunc.config.getoption("workloads"))
+    for setting, threshold in HEADLINE.items():
+        for name, path in paths.items():
+            image = workloads.load(path)[0]
+            routes = [key for key in _routes(threshold) if _suits(*key, threshold, image)]
+            ours = [(OURS, "")] + [(OURS, "linear")] * (threshold is None)
             cases += [
                 pytest.param(setting, path, key, id=f"{setting}-{name}-{' '.join(key).strip()}")
                 for key in ours + routes
@@ -40,7 +40,7 @@ def pytest_generate_tests(metafunc):
 
 
 def test_core(race, setting, path, contender):
-    images, threshold, (library, way) = workloads.load(path), SETTINGS[setting], contender
+    images, threshold, (library, way) = workloads.load(path), HEADLINE[setting], contender
     if threshold is None:
         method = way if contender == (OURS, "linear") else "gaussian"
         ours = [
@@ -48,15 +48,11 @@ def test_core(race, setting, path, contender):
         ]
     else:
         ours = [partial(fastnms.nms, b, s, threshold, labels=labels) for b, s, labels in images]
-    name = f"{library}, {way}" if way else library
+    run = partial(race, setting, path.stem, f"{library}, {way}" if way else library)
     if library == OURS:
-        race(setting, path.stem, name, ours)
+        # Greedy NMS on a few dozen boxes times the call rather than the algorithm.
+        in_mean = threshold is None or path.stem != "deploy"
+        run(ours, targets=[] if way else [faster(in_mean=in_mean)])
     else:
         expected = [call()[0] if threshold is None else call() for call in ours]
-        race(
-            setting,
-            path.stem,
-            name,
-            [_routes(setting)[contender](*image) for image in images],
-            expected,
-        )
+        run([_routes(threshold)[contender](*image) for image in images], expected=expected)

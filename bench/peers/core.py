@@ -1,4 +1,4 @@
-"""Every route to NMS through another library. One that is not installed is left out.
+"""Every route to greedy NMS and Soft-NMS through another library.
 
 A *route* takes one image and returns a function to time, which gives the kept rows. Converting
 dtypes and box formats happens before that, and is not timed. Handling classes is.
@@ -9,7 +9,8 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from tests import oracle
+from bench.results import LOOP
+from fastnms.compare import loops
 
 SCORE_THRESHOLD, SIGMA = 0.001, 0.5  # of Soft-NMS
 
@@ -62,7 +63,7 @@ def _lsnms(threshold):
 
 
 @cache
-def openvino_graph(threshold, score_threshold=0.0, sigma=0.0):
+def _openvino_graph(threshold, score_threshold=0.0, sigma=0.0):
     import openvino
     import openvino.opset9 as ops
 
@@ -102,7 +103,7 @@ def _classes(labels):
     return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
 
 
-def per_class(run, boxes, scores, labels):
+def _per_class(run, boxes, scores, labels):
     return np.concatenate([rows[run(boxes[rows], scores[rows])] for rows in _classes(labels)])
 
 
@@ -144,7 +145,7 @@ def _routes(name, run, convert=_as_given, graph=None):
         reach = np.ptp(boxes) + 1
         boxes, scores = convert(boxes, scores)
         if way == "per class":
-            return partial(per_class, run, boxes, scores, labels)
+            return partial(_per_class, run, boxes, scores, labels)
         if way == "padded":
             return partial(_padded, graph, boxes, scores, labels)
         if way == "shifted":
@@ -156,13 +157,19 @@ def _routes(name, run, convert=_as_given, graph=None):
     return {(name, way): partial(route, way) for way in ways}
 
 
+def _loop_routes(loop):
+    """The loops go through the classes themselves."""
+    return {(LOOP, way): partial(partial, loop) for way in ("", "per class")}
+
+
+@cache
 def greedy_routes(threshold):
     """By library and way of handling classes; "" is for images with one class."""
-    routes = _routes("NumPy loop", partial(oracle.textbook_nms, threshold=threshold, extra=0))
+    routes = _loop_routes(partial(loops.greedy, iou_threshold=threshold))
     if find_spec("torchvision"):
         routes |= _routes("torchvision", _torchvision(threshold))
     if find_spec("openvino"):
-        graph = openvino_graph(threshold)
+        graph = _openvino_graph(threshold)
         routes |= _routes("OpenVINO", _one_class(graph), graph=graph)
     if find_spec("onnxruntime") and find_spec("onnx"):
         graph = _onnxruntime_graph(threshold)
@@ -179,10 +186,11 @@ def greedy_routes(threshold):
     return routes
 
 
+@cache
 def gaussian_routes():
-    routes = _routes("NumPy loop", lambda boxes, scores: oracle.soft_nms(boxes, scores)[0])
+    routes = _loop_routes(lambda *image: loops.gaussian(*image, SIGMA, SCORE_THRESHOLD)[0])
     if find_spec("openvino"):
-        graph = openvino_graph(1.0, SCORE_THRESHOLD, SIGMA)
+        graph = _openvino_graph(1.0, SCORE_THRESHOLD, SIGMA)
         routes |= _routes("OpenVINO", _one_class(graph), graph=graph)
     if find_spec("cv2"):
         routes |= _routes("OpenCV", _opencv_gaussian(), _xywh(np.int32))  # it takes no floats
