@@ -103,9 +103,10 @@ def headline(figures: Path) -> None:
         places = [workloads.index(row) + (number - (len(tables) - 1) / 2) * width for row in rows]
         ratios = [standing.ratio for standing in rows.values()]
         bars = axes.bar(places, ratios, 0.92 * width, label=table)
-        axes.bar_label(bars, lambda x: f"{x:.0f}x" if x >= 10 else f"{x:.1f}x", size=9, padding=2)
+        axes.bar_label(bars, [f"{x:.{0 if x >= 10 else 1}f}x" for x in ratios], size=9, padding=2)
     axes.axhline(1, color="0.2", linewidth=1, linestyle="--", label="the fastest other library")
     axes.set_yscale("log")
+    axes.margins(y=0.1)
     axes.set_ylim(bottom=min(0.8, axes.get_ylim()[0]))
     axes.yaxis.set_major_formatter("{x:g}x")
     axes.yaxis.set_minor_formatter("")

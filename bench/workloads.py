@@ -79,5 +79,5 @@ def rotated(boxes):
 
 
 def as_models(image, models=3):
-    """One list per field, with the boxes dealt out as if several models had found them."""
-    return [[array[model::models].copy() for model in range(models)] for array in image]
+    """One list per field, with the boxes shared out as if several models had found them."""
+    return [np.array_split(array, models) for array in image]

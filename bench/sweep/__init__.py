@@ -1,0 +1,1 @@
+"""Looks for slow corners: `python -m bench.sweep --help`."""

@@ -1,0 +1,49 @@
+"""Boxes that nothing was tuned to, and the kinds of array that they may come in."""
+
+from functools import cache
+from importlib.util import find_spec
+
+import numpy as np
+
+from bench.workloads import how_many
+from fastnms.compare.images import Image
+from tests import scenes
+
+
+@cache
+def fresh(seed, count, **scene):
+    """A few images of `count` boxes. For `scene`, see `scenes.make`."""
+    seeds = [(seed, number) for number in range(how_many(count))]
+    return [Image(*scenes.make(count, **scene, seed=seed)) for seed in seeds]
+
+
+def _floats_as(dtype):
+    return lambda array: array.astype(dtype) if array.dtype.kind == "f" else array
+
+
+def _whole_boxes(array):
+    """Scores stay fractions."""
+    is_boxes = array.ndim == 2 and array.max(initial=0) > 1
+    return array.astype(np.int32) if is_boxes else array
+
+
+def _column_slice(array):
+    """As in `dets[:, :4]` and `dets[:, 4]`."""
+    columns = np.column_stack([array, np.zeros((len(array), 5 if array.ndim == 1 else 2), "u1")])
+    return columns[:, 0] if array.ndim == 1 else columns[:, :-2]
+
+
+def _tensor(array):
+    import torch
+
+    return torch.from_numpy(array)
+
+
+KINDS = {
+    "float64": _floats_as(np.float64),
+    "float16": _floats_as(np.float16),
+    "integers": _whole_boxes,
+    "column slices": _column_slice,
+    "Fortran order": np.asfortranarray,
+    "lists": np.ndarray.tolist,
+} | ({"torch": _tensor} if find_spec("torch") else {})
