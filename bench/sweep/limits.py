@@ -42,4 +42,5 @@ def run(settings):
     yield line("ten times the boxes", whole, seconds(_calls()(10 * whole), rounds=30), 18)
     if memory.MEASURABLE:
         one, ten = memory.extra_bytes("nms", [whole, 10 * whole])
-        yield f"{'  and their memory':24}{ten / 1e6:7.0f} MB{beside(round(ten / one, 1), 10)}"
+        ratio = round(ten / one)  # linear memory lies right on the limit, give or take some pages
+        yield f"{'  and their memory':24}{ten / 1e6:7.0f} MB{beside(ratio, 10)}"
