@@ -29,7 +29,7 @@ class Truth(NamedTuple):
 
 
 def checked_rule(iou: float = 0.5, sigma: float = 0.5) -> Rule:
-    return make_rule(GREEDY, iou, sigma, None, None, None, "xyxy", 0, "iou")
+    return make_rule(iou, None, None, "xyxy", 0, "iou", GREEDY, sigma)
 
 
 def as_image(boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike) -> Image:

@@ -108,12 +108,11 @@ def detect_classes(
 
     def detect(part: slice, alone: bool) -> list[Detections]:
         weights = None if objectness is None else objectness[part]
-        (images, rows, classes), values, offsets = _candidates(
-            scores[part], weights, rule, selection
-        )
-        chosen = (
-            boxes[part][images, rows] if boxes.ndim == 3 else boxes[part][images, rows, classes]
-        )
+        places, values, offsets = _candidates(scores[part], weights, rule, selection)
+        rows, classes = places[1], places[2]
+        own = (rows,) if boxes.ndim == 3 else (rows, classes)
+        # NumPy is much quicker with one index than with two.
+        chosen = boxes[part][0][own] if len(offsets) == 2 else boxes[part][(places[0], *own)]
         image = chosen.astype(values.dtype, copy=False), values, classes
         found = _detect(image, not selection.class_agnostic, first_rule, offsets, alone)
         return _split(Detections(*found[:3], rows[found.indices]), offsets)

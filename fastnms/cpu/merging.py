@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastnms.cpu.loader import Variants
-from fastnms.cpu.suppression import Array, corners, labels_of, suppress
-from fastnms.rules import Detections, Rule
+from fastnms.cpu.suppression import Array, labels_of, no_leaders, suppress
+from fastnms.rules import BadValues, Detections, Rule
 
-_ENCLOSE, _AVERAGE, _FUSION = Variants("enclose"), Variants("average"), Variants("fusion_upright")
+_MERGE, _FUSION = Variants("merge"), Variants("fusion_upright")
 
 
 def _merged(
@@ -17,16 +17,13 @@ def _merged(
     union: bool,
     kernels: Variants | None,
 ) -> tuple[Array, Array, Array]:
-    """The leading rows, their merged boxes, and the sums that `average` describes."""
-    leaders = np.full(len(scores), -1, np.int64)
+    """The leading rows, their merged boxes, and the sums of `kernels.merging.merge`."""
+    leaders = no_leaders(len(scores))
     rows, _ = suppress(boxes, scores, labels, rule, leaders=leaders, kernels=kernels)
-    places = np.empty(len(scores), np.int64)
-    places[rows] = np.arange(len(rows))
-    merged, sums = corners(boxes, rows, rule), np.zeros((len(rows), 6))
-    if union:
-        _ENCLOSE[boxes.dtype](boxes, rule.box_format, leaders, places, merged)
-    else:
-        _AVERAGE[boxes.dtype](boxes, rule.box_format, scores, leaders, places, sums, merged)
+    groups = rows, leaders, np.empty(len(scores), np.int64)
+    merged, sums = np.empty((len(rows), 4), boxes.dtype), np.zeros((len(rows), 6))
+    if _MERGE[boxes.dtype](boxes, scores, groups, rule.box_format, union, sums, merged) < 0:
+        raise BadValues
     return rows, merged, sums
 
 
@@ -40,9 +37,7 @@ def fuse(
 ) -> tuple[Array, Array, Array]:
     """`scores` are already multiplied by their models' `weights`."""
     rows, fused, sums = _merged(boxes, scores, labels, rule, False, _FUSION)
-    total, size = sums[:, 4], sums[:, 5]
-    confidence = (total / size * np.minimum(size, len(weights)) / weights.sum()).astype(
-        scores.dtype
-    )
+    mean, size = sums[:, 4] / sums[:, 5] * scores[rows], sums[:, 5]
+    confidence = (mean * np.minimum(size, len(weights)) / weights.sum()).astype(scores.dtype)
     order = np.argsort(-confidence, kind="stable")
     return fused[order], confidence[order], labels_of(labels, rows[order])

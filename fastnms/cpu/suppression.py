@@ -80,7 +80,9 @@ def suppress(
         team[: limits.BOARD_BYTES] = 0
         job = boxes, frames, scores, narrow, wide, rule, out, final, leaders
         threads.offer(partial(kernel, *job, _NO_INT64, team, True), helpers)
-    kept = kernel(boxes, frames, scores, narrow, wide, rule, out, final, leaders, offsets, team, False)
+    kept = kernel(
+        boxes, frames, scores, narrow, wide, rule, out, final, leaders, offsets, team, False
+    )
     if kept < 0:
         raise failure(kept)
     # A view would hold on to all of `out`.
@@ -101,9 +103,15 @@ def _helpers_for(count: int, rule: Rule) -> int:
     return min(wanted, threads.get_num_threads()) - 1 if wanted > 1 else 0
 
 
+def no_leaders(count: int) -> Array:
+    found = empty(count, _INT64)
+    found.fill(-1)  # in half the time of np.full
+    return found
+
+
 def leaders(boxes: Array, scores: Array, labels: Array | None, rule: Rule) -> Array:
     """For each row, the kept row that suppressed it: itself if kept, -1 if filtered."""
-    found = np.full(len(scores), -1, _INT64)
+    found = no_leaders(len(scores))
     suppress(boxes, scores, labels, rule, leaders=found)
     return found
 

@@ -1,6 +1,5 @@
 """Reads the caller's arrays: their kind, dtype and shape."""
 
-import sys
 from collections.abc import Mapping, Set
 from itertools import chain
 from typing import Any, TypeAlias
@@ -10,6 +9,7 @@ from numpy import ndarray
 
 from fastnms.facade.gpu import Gpu
 from fastnms.facade.host import NUMPY as NUMPY
+from fastnms.facade.host import TORCH
 from fastnms.facade.host import Host as Host
 from fastnms.facade.libraries import is_tensor, library_of
 from fastnms.facade.options import choose
@@ -33,12 +33,13 @@ def locate(device: object, *arrays: ArrayLike) -> Host:
     for array in arrays:
         if array is None:
             continue
-        if type(array) is not ndarray and (source := library_of(array)):
+        if type(array) is ndarray:
+            on_host = True
+        elif source := library_of(array):
             sources.append(source)
-            continue
-        on_host = True
-        if host is NUMPY and is_tensor(array):
-            host = Host(sys.modules["torch"].from_numpy)
+        else:
+            on_host = True
+            host = TORCH if is_tensor(array) else host
     if device == "cpu":
         return Host(sources[0].from_numpy) if sources else host
     if device is None and not sources:
@@ -54,7 +55,9 @@ def locate(device: object, *arrays: ArrayLike) -> Host:
 def working_dtype(*arrays: Any) -> np.dtype[Any]:
     """`np.result_type(*arrays, np.float32)`, but at most float64."""
     for array in arrays:
-        if array.dtype.itemsize > (4 if array.dtype.kind == "f" else 2):
+        if array.dtype is not FLOAT32 and array.dtype.itemsize > (
+            4 if array.dtype.kind == "f" else 2
+        ):
             return FLOAT64
     return FLOAT32
 
@@ -102,10 +105,8 @@ def is_ready(boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike, rule: Rule)
     return (
         (dtype is FLOAT32 or dtype is FLOAT64)
         and boxes.dtype is dtype
-        and boxes.ndim == 2
-        and len(boxes) == count
-        and 0 < count <= MAX_CANDIDATES
-        and boxes.size == count * (5 if rule.box_format == _ROTATED else 4)
+        and count <= MAX_CANDIDATES
+        and boxes.shape == (count, 5 if rule.box_format == _ROTATED else 4)
     )
 
 

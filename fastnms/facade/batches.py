@@ -22,13 +22,11 @@ from fastnms.facade.options import (
     DeviceName,
     MethodName,
     MetricName,
-    cap,
     choose,
-    flag,
     make_rule,
-    plain,
+    make_selection,
 )
-from fastnms.rules import BadValues, Detections, Rule, Selection
+from fastnms.rules import BadValues, Detections, Rule
 
 
 def _give(place: Host, results: list[Detections]) -> list[Detections]:
@@ -62,15 +60,7 @@ def nms_many(
     """
     chosen = choose("method", method, METHODS)
     rule = make_rule(
-        chosen,
-        iou_threshold,
-        sigma,
-        score_threshold,
-        max_output,
-        None,
-        box_format,
-        pixel_offset,
-        metric,
+        iou_threshold, score_threshold, max_output, box_format, pixel_offset, metric, chosen, sigma
     )
     place, images = take_images(boxes, scores, labels, rule, device, "image")
     try:
@@ -122,30 +112,26 @@ def multiclass_nms(
     """
     chosen = choose("method", method, METHODS)
     rule = make_rule(
-        chosen,
         iou_threshold,
-        sigma,
         score_threshold,
         max_output,
-        max_per_class,
         box_format,
         pixel_offset,
         metric,
+        chosen,
+        sigma,
+        max_per_class,
     )
-    selection = Selection(
-        flag("multi_label", multi_label),
-        flag("class_agnostic", class_agnostic),
-        cap("max_candidates", plain(max_candidates)),
-    )
+    selection = make_selection(multi_label, class_agnostic, max_candidates)
     place = locate(device, boxes, scores, objectness)
     boxes, scores, objectness, batched = _take_head(place, boxes, scores, objectness, rule)
     unfiltered = score_threshold is None and selection.multi_label
     check_count("scores", scores.shape[1] * (scores.shape[2] if unfiltered else 1))
 
     # float16 scores are widened as they are read, rather than copied.
-    given = [scores] if objectness is None else [scores, objectness]
-    dtype = working_dtype(boxes, *given)
-    stored = FLOAT16 if dtype is FLOAT32 and all(a.dtype == FLOAT16 for a in given) else dtype
+    weights = scores if objectness is None else objectness
+    dtype = working_dtype(boxes, scores, weights)
+    stored = FLOAT16 if dtype is FLOAT32 and scores.dtype == weights.dtype == FLOAT16 else dtype
     scores = place.convert(scores, stored)
     objectness = None if objectness is None else place.convert(objectness, stored)
     try:

@@ -101,6 +101,8 @@ def check_head(
     if not scores.size:
         return
     chosen = above_threshold(scores, rule)
+    if objectness is not None:
+        chosen &= above_threshold(objectness.astype(scores.dtype), rule)[:, None]
     if not selection.multi_label:
         chosen &= np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
     rows, classes = np.nonzero(chosen)

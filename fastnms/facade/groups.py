@@ -18,7 +18,7 @@ from fastnms.facade.arrays import (
     take_image,
     take_images,
 )
-from fastnms.facade.options import GREEDY, BoxFormatName, DeviceName, MetricName, choose, make_rule
+from fastnms.facade.options import BoxFormatName, DeviceName, MetricName, choose, make_rule
 from fastnms.rules import BadValues, BoxFormat, Detections, Rule
 
 
@@ -39,11 +39,6 @@ def _require_upright(function: str, rule: Rule) -> None:
         raise ValueError(f"{function} cannot merge rotated boxes (box_format='cxcywha')")
 
 
-def _check_weights(name: str, scores: Any, use: str) -> None:
-    if len(scores) and not (scores.min() >= 0 and scores.max() < math.inf):
-        diagnosis.check_weights(name, scores, use)
-
-
 def nms_groups(
     boxes: ArrayLike,
     scores: ArrayLike,
@@ -62,9 +57,7 @@ def nms_groups(
         For each box, the int64 index of the first kept box that suppressed it: its own if it
         was kept, and -1 if its score is not above `score_threshold`.
     """
-    rule = make_rule(
-        GREEDY, iou_threshold, 1.0, score_threshold, None, None, box_format, pixel_offset, metric
-    )
+    rule = make_rule(iou_threshold, score_threshold, None, box_format, pixel_offset, metric)
     place, (boxes, scores, labels) = _take("nms_groups", (boxes, scores, labels), rule, device)
     try:
         leaders = cpu.leaders(boxes, scores, labels, rule)
@@ -98,17 +91,15 @@ def merge_boxes(
         The merged boxes as xyxy, each with its leader's score, label and index.
     """
     union = choose("mode", mode, {"weighted": False, "union": True})
-    rule = make_rule(
-        GREEDY, iou_threshold, 1.0, score_threshold, None, None, box_format, pixel_offset, metric
-    )
+    rule = make_rule(iou_threshold, score_threshold, None, box_format, pixel_offset, metric)
     _require_upright("merge_boxes", rule)
     place, (boxes, scores, labels) = _take("merge_boxes", (boxes, scores, labels), rule, device)
-    if not union:
-        _check_weights("scores", scores, "mode='weighted'")
     try:
         merged = cpu.merge(boxes, scores, labels, rule, union)
     except BadValues:
         with diagnosis.of_refusal():
+            if not union:
+                diagnosis.check_weights("scores", scores, "mode='weighted'")
             diagnosis.check_image(boxes, scores, rule)
     return merged if place is NUMPY else Detections(*map(place.give, merged))
 
@@ -155,7 +146,7 @@ def weighted_boxes_fusion(
     Returns:
         The fused boxes as xyxy, their scores and their labels, by descending score.
     """
-    rule = make_rule(GREEDY, iou_threshold, 1.0, score_threshold, None, None, box_format, 0, "iou")
+    rule = make_rule(iou_threshold, score_threshold, None, box_format, 0, "iou")
     _require_upright("weighted_boxes_fusion", rule)
     if labels is None:
         raise TypeError("labels must be a sequence with an array per model, got None")
@@ -168,7 +159,8 @@ def weighted_boxes_fusion(
 
     parts = []
     for number, (model_boxes, model_scores, model_labels) in enumerate(models):
-        _check_weights(f"scores of model {number}", model_scores, "fusion")
+        if len(model_scores) and not 0 <= model_scores.min() <= model_scores.max() < math.inf:
+            diagnosis.check_weights(f"scores of model {number}", model_scores, "fusion")
         rows = (
             slice(None)
             if score_threshold is None

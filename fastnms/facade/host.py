@@ -57,6 +57,7 @@ class Host:
 
 
 NUMPY = Host()
+TORCH = Host(lambda array: sys.modules["torch"].from_numpy(array))
 
 
 def _to_numpy(name: str, value: Any) -> Any:

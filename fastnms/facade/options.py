@@ -2,11 +2,11 @@
 
 import math
 import numbers
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import _lru_cache_wrapper, lru_cache
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from fastnms.rules import MAX_CANDIDATES, BoxFormat, Method, Metric, Rule
+from fastnms.rules import MAX_CANDIDATES, BoxFormat, Method, Metric, Rule, Selection
 
 BoxFormatName: TypeAlias = Literal["xyxy", "xywh", "cxcywh", "cxcywha"]
 MetricName: TypeAlias = Literal["iou", "ios", "diou"]
@@ -15,12 +15,14 @@ MethodName: TypeAlias = Literal["greedy", "linear", "gaussian", "matrix"]
 DeviceName: TypeAlias = Literal["cpu", "cuda"] | None
 
 Choice = TypeVar("Choice")
+Checked = TypeVar("Checked")
 
 GREEDY = Method.GREEDY.value
 SOFT_METHODS = {"gaussian": Method.GAUSSIAN.value, "linear": Method.LINEAR.value}
 MATRIX_METHODS = {"gaussian": Method.MATRIX_GAUSSIAN.value, "linear": Method.MATRIX_LINEAR.value}
 METHODS = {"greedy": GREEDY, **SOFT_METHODS, "matrix": Method.MATRIX_GAUSSIAN.value}
 
+_FLAGS = {False: False, True: True}
 _BOX_FORMATS = {member.name.lower(): member.value for member in BoxFormat}
 _METRICS = {member.name.lower(): member.value for member in Metric}
 
@@ -33,19 +35,18 @@ def choose(name: str, value: object, choices: Mapping[Any, Choice]) -> Choice:
         raise ValueError(f"{name} must be one of {expected}, got {value!r}") from None
 
 
-def flag(name: str, value: object) -> bool:
-    return choose(name, value, {False: False, True: True})
-
-
 def _number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
     if value != value:
         raise ValueError(f"{name} must be a number, got NaN")
-    return float(value)
+    try:
+        return float(value) + 0.0  # which turns -0.0 into 0.0
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
 
 
-def cap(name: str, value: object) -> int:
+def _cap(name: str, value: object) -> int:
     if value is None:
         return MAX_CANDIDATES
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
@@ -55,22 +56,22 @@ def cap(name: str, value: object) -> int:
     return min(int(value), MAX_CANDIDATES)
 
 
-def plain(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     """An array or tensor of rank 0 as the number that it holds."""
     return value.item() if getattr(value, "shape", None) == () else value
 
 
 @lru_cache(maxsize=256, typed=True)
-def _checked(
-    method: int,
+def _rule(
     iou_threshold: object,
-    sigma: object,
     score_threshold: object,
     max_output: object,
-    max_per_class: object,
     box_format: object,
     pixel_offset: object,
     metric: object,
+    method: int = GREEDY,
+    sigma: object = 1.0,
+    max_per_class: object = None,
 ) -> Rule:
     """Raises `TypeError` for any mutable value, so that none is ever remembered."""
     threshold, spread = _number("iou_threshold", iou_threshold), _number("sigma", sigma)
@@ -90,8 +91,8 @@ def _checked(
         score_threshold=math.nan
         if score_threshold is None
         else _number("score_threshold", score_threshold),
-        max_output=cap("max_output", max_output),
-        max_per_class=cap("max_per_class", max_per_class),
+        max_output=_cap("max_output", max_output),
+        max_per_class=_cap("max_per_class", max_per_class),
     )
     if rule.pixel_offset and rule.box_format != BoxFormat.XYXY:
         raise ValueError(f"pixel_offset=1 needs box_format='xyxy', got {box_format!r}")
@@ -100,12 +101,29 @@ def _checked(
     return rule
 
 
-def make_rule(*options: Any) -> Rule:
-    """Takes the arguments of `_checked`. Checking them costs more than a small NMS, so the
-    result is remembered.
+@lru_cache(maxsize=64, typed=True)
+def _selection(multi_label: object, class_agnostic: object, max_candidates: object) -> Selection:
+    return Selection(
+        choose("multi_label", multi_label, _FLAGS),
+        choose("class_agnostic", class_agnostic, _FLAGS),
+        _cap("max_candidates", max_candidates),
+    )
+
+
+def _remembering(check: "_lru_cache_wrapper[Checked]") -> Callable[..., Checked]:
+    """Checking options costs more than a small NMS, so the result is remembered.
+
+    Only arrays of rank 0, which may change, are read anew each time.
     """
-    try:
-        return _checked(*options)
-    except TypeError:
-        pass
-    return _checked.__wrapped__(*map(plain, options))
+
+    def make(*options: Any) -> Checked:
+        try:
+            return check(*options)
+        except TypeError:
+            pass
+        return check.__wrapped__(*map(_plain, options))
+
+    return make
+
+
+make_rule, make_selection = _remembering(_rule), _remembering(_selection)

@@ -14,7 +14,6 @@ from fastnms.facade.arrays import (
     working_dtype,
 )
 from fastnms.facade.options import (
-    GREEDY,
     MATRIX_METHODS,
     SOFT_METHODS,
     BoxFormatName,
@@ -86,17 +85,7 @@ def nms(
     Returns:
         The int64 indices of the kept boxes, in visiting order.
     """
-    rule = make_rule(
-        GREEDY,
-        iou_threshold,
-        1.0,
-        score_threshold,
-        max_output,
-        None,
-        box_format,
-        pixel_offset,
-        metric,
-    )
+    rule = make_rule(iou_threshold, score_threshold, max_output, box_format, pixel_offset, metric)
     return _suppress(boxes, scores, labels, rule, device, "labels")[0]
 
 
@@ -116,17 +105,7 @@ def batched_nms(
     """`nms` with `labels=idxs`, under torchvision's name and order of arguments."""
     if idxs is None:
         raise TypeError("idxs must hold one label per box, got None; nms() needs no labels")
-    rule = make_rule(
-        GREEDY,
-        iou_threshold,
-        1.0,
-        score_threshold,
-        max_output,
-        None,
-        box_format,
-        pixel_offset,
-        metric,
-    )
+    rule = make_rule(iou_threshold, score_threshold, max_output, box_format, pixel_offset, metric)
     return _suppress(boxes, scores, idxs, rule, device, "idxs")[0]
 
 
@@ -145,7 +124,7 @@ def soft_nms(
     metric: MetricName = "iou",
     device: DeviceName = None,
 ) -> tuple[Array, Array]:
-    """Soft-NMS (Bodla et al., 2017): lower the scores of overlapping boxes instead of dropping them.
+    """Soft-NMS (Bodla et al., 2017): lower the scores of overlapping boxes, not drop them.
 
     Take the box with the highest current score, multiply the score of each other box with its
     label by a decay, and repeat. A box leaves once its score is not above `score_threshold`.
@@ -161,15 +140,7 @@ def soft_nms(
     """
     decay = choose("method", method, SOFT_METHODS)
     rule = make_rule(
-        decay,
-        iou_threshold,
-        sigma,
-        score_threshold,
-        max_output,
-        None,
-        box_format,
-        pixel_offset,
-        metric,
+        iou_threshold, score_threshold, max_output, box_format, pixel_offset, metric, decay, sigma
     )
     return _suppress(boxes, scores, labels, rule, device, "labels")
 
@@ -204,7 +175,7 @@ def matrix_nms(
     """
     decay = choose("method", method, MATRIX_METHODS)
     rule = make_rule(
-        decay, 0.0, sigma, score_threshold, max_output, None, box_format, pixel_offset, metric
+        0.0, score_threshold, max_output, box_format, pixel_offset, metric, decay, sigma
     )
     return _suppress(boxes, scores, labels, rule, device, "labels")
 
@@ -219,7 +190,7 @@ def box_iou(
     device: DeviceName = None,
 ) -> Array:
     """The `[N, M]` overlaps of N boxes with M boxes: the very values that `nms` compares."""
-    rule = make_rule(GREEDY, 0.0, 1.0, None, None, None, box_format, pixel_offset, metric)
+    rule = make_rule(0.0, None, None, box_format, pixel_offset, metric)
     place = locate(device, boxes1, boxes2)
     first, second = (
         take_boxes(place, "boxes1", boxes1, rule),

@@ -71,7 +71,7 @@ def centre_penalty(a: Box, b: Box, offset: Real, zero: Real, half: Real) -> Real
 
 
 def linear_weight(overlap: Real) -> Real:
-    """The factor of linear decay, in float64."""
+    """The factor of linear decay."""
     return 1.0 - overlap
 
 

@@ -184,6 +184,23 @@ def reinterpret(call: Call, values: Value) -> Value:
     return call.builder.bitcast(values, call.llvm(call.returns))
 
 
+def _unsigned(kind: NumbaType) -> NumbaType:
+    return getattr(types, f"uint{scalar_type(kind).bitwidth}")
+
+
+@primitive(lambda values: LanesType(_unsigned(values)))
+def patterns(call: Call, values: Value) -> Value:
+    """The same bits as unsigned integers."""
+    return call.builder.bitcast(values, call.llvm(call.returns))
+
+
+@primitive(lambda _, like: LanesType(scalar_type(like)))
+def from_patterns(call: Call, pattern: Value, like: Value) -> Value:
+    """In every lane, the value of the scalar type of `like` that has these bits."""
+    repeated = _repeat(call.builder, call.cast(pattern, 0, _unsigned(call.returns)))
+    return call.builder.bitcast(repeated, call.llvm(call.returns))
+
+
 def _reduction(combine: Callable[..., Value]) -> Callable[..., Any]:
     @primitive(lambda values: values.dtype)
     def reduce(call: Call, values: Value) -> Value:
@@ -221,11 +238,20 @@ def load_line(call: Call, items: Value, index: Value) -> Value:
     return call.builder.load(_vector_at(call, items, index, call.returns), align=1)
 
 
+class _WholeStore(ir.StoreInstr):
+    """Else LLVM stores `min(old, new)` under a mask, which takes 40 cycles on many AMD CPUs."""
+
+    def descr(self, buf: list[str]) -> None:
+        super().descr(buf)
+        buf[-1] = buf[-1].replace("store", "store volatile", 1)
+
+
 @primitive(nothing)
 def store(call: Call, items: Value, index: Value, values: Value) -> None:
     kind = LanesType(call.types[0].dtype)
     pointer = _vector_at(call, items, index, kind)
-    call.builder.store(_operand(call, values, 2, kind), pointer, align=1)
+    stored = call.builder.store(_operand(call, values, 2, kind), pointer, align=1)
+    stored.__class__ = _WholeStore
 
 
 @primitive(lambda table, *_: types.UniTuple(LanesType(table.dtype), 4))

@@ -91,9 +91,12 @@ def _variants(real: Any) -> Iterator[tuple[str, Callable[..., Any], Any]]:
 
     out = real[:, ::1]
     yield "corners", merging.gather_corners, none(boxes, indices, int64, out)
-    yield "enclose", merging.enclose, none(boxes, int64, indices, indices, out)
-    average = none(boxes, int64, real[:], indices, indices, float64[:, ::1], out)
-    yield "average", merging.average, average
+    groups = types.UniTuple(indices, 3)
+    yield (
+        "merge",
+        merging.merge,
+        int64(boxes, real[:], groups, int64, boolean, float64[:, ::1], out),
+    )
 
     selection = types.NamedTuple([boolean, boolean, int64], Selection)
     found = types.Tuple([int64[:, ::1], real[::1], indices])

@@ -1,7 +1,8 @@
 """The clustering of weighted boxes fusion, for one group (Solovyev et al., 2021).
 
 Boxes come best first. Each joins the cluster whose fused box it overlaps most, or founds one.
-The fused box takes its founder's slot in the tree, whose hulls grow as it moves.
+The fused box takes its founder's slot in the tree, whose hulls hold only such boxes, and grow
+as they move.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from fastnms.cpu.compiler.spans import Span, same_type, stack, take
 from fastnms.cpu.kernels.blocks import Job, box_at, intersection, set_box
 from fastnms.cpu.kernels.overlap import overlaps
 from fastnms.cpu.kernels.team import worker
-from fastnms.cpu.kernels.tree import Tree, build_tree, search_one, visit_at, widen
+from fastnms.cpu.kernels.tree import Tree, build_tree, empty_hulls, search_one, visit_at, widen
 
 
 class _Clusters(NamedTuple):
@@ -28,7 +29,7 @@ class _Clusters(NamedTuple):
 def fusion(job: Job, group: Span, fields: Span, arena: Span) -> int:
     """Write the founders over the start of `group`, and each box's founder to `job.leaders`."""
     tree, arena = build_tree(job, group, fields, arena)
-    order = tree.slots
+    empty_hulls(tree)
     numbers, arena = take(arena, np.int32, len(group) + LANES)
     weights, _ = take(arena, np.float64, len(group))
     for slot in range(len(numbers)):
@@ -36,9 +37,8 @@ def fusion(job: Job, group: Span, fields: Span, arena: Span) -> int:
     clusters = _Clusters(numbers, weights)
 
     founded = 0
-    for rank in range(len(order)):
-        slot = order[rank]
-        row = tree.boxes.rows[slot]
+    for place in range(len(group)):
+        slot, row = tree.slots[place], group[place]
         founder = _best_match(job, tree, clusters, slot)
         if founder < 0:
             founder, group[founded] = slot, row
@@ -47,7 +47,7 @@ def fusion(job: Job, group: Span, fields: Span, arena: Span) -> int:
         elif job.scores[row] > 0:
             weights[founder] += job.scores[row]
             _move_towards(fields, founder, slot, job.scores[row] / weights[founder])
-            widen(job, tree, founder)
+        widen(job, tree, founder)
         job.leaders[row] = tree.boxes.rows[founder]
     return founded
 

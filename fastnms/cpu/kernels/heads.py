@@ -13,12 +13,13 @@ from fastnms.cpu.compiler.lanes import (
     bits,
     convert,
     count_bits,
+    from_patterns,
     largest,
     load,
     lowest_bit,
+    patterns,
     reinterpret,
     repeat,
-    smallest,
     store,
     where,
 )
@@ -39,6 +40,7 @@ from fastnms.cpu.limits import BAD_VALUES, NO_MEMORY, NO_ROOM
 from fastnms.rules import Method, Rule, Selection
 
 _GREEDY = Method.GREEDY.value
+_STRETCH = 8 * LANES  # scores that are passed over at once
 
 
 class _Head(NamedTuple):
@@ -49,6 +51,7 @@ class _Head(NamedTuple):
     objectness: Span  # or empty
     threshold: float
     lowest: float  # a lower score is an error
+    quiet: int  # stored values from 0 to this bit pattern are no candidates; -1 if there are none
 
 
 class _Hits(NamedTuple):
@@ -102,13 +105,17 @@ def find_candidates(
     )
     lowest = same_type(-np.inf if rule.method == _GREEDY else 0.0, values)
 
+    quiet = -1
+    if not objectness.size and scores.strides[2 - by_class] == item_size(scores):
+        quiet = _last_pattern_up_to(rule.score_threshold, scores, widen)
+
     written = offsets[0] = 0
     for image in range(images):
-        if objectness.size:
-            for start in range(0, rows, LANES):
-                store(weights, start, widen(read_lanes(objectness[image], start, rows)))
+        if objectness.size and not _read_weights(objectness[image], rule, weights, widen):
+            written = BAD_VALUES
+            break
         lines = scores[image].T if by_class else scores[image]
-        head = _Head(lines, by_class, weights, rule.score_threshold, lowest)
+        head = _Head(lines, by_class, weights, rule.score_threshold, lowest, quiet)
         if selection.multi_label:
             count = _walk(head, hits, widen, _append_all)
         else:
@@ -129,33 +136,97 @@ def find_candidates(
     return written
 
 
+@inline
+def _read_weights(objectness: Any, rule: Rule, weights: Span, widen: Callable[..., Lanes]) -> bool:
+    """Objectness that is not above the threshold rules its box out, and becomes 0.
+
+    Return whether all is sound: a negative value would turn a negative logit into a high score.
+    """
+    sound = ALL_LANES
+    for start in range(0, len(objectness), LANES):
+        values = widen(read_lanes(objectness, start, len(objectness)))
+        store(weights, start, where(values <= rule.score_threshold, 0, values))
+        sound &= bits(values >= 0)
+    return sound == ALL_LANES
+
+
+@inline
+def _last_pattern_up_to(threshold: float, stored: Any, widen: Callable[..., Lanes]) -> int:
+    """The bits of the highest stored value from 0 to the threshold, or -1. By bisection."""
+    low, high = -1, (1 << 8 * item_size(stored) - 1) - 1
+    while low < high:
+        middle = high - (high - low - 1 >> 1) if low >= 0 else 0
+        fits = bits(widen(from_patterns(middle, stored)) <= threshold)
+        low, high = (middle, high) if fits else (low, middle - 1)
+    return low
+
+
+@inline
+def _is_quiet(values: Any, start: int, stop: int, limit: int) -> bool:
+    """Whether these 16 or more values are all from 0 to the limit.
+
+    As unsigned integers, negative numbers and NaNs are above any limit: one `max` tests for all.
+    """
+    highest = patterns(load(values, stop - LANES))
+    while start < stop - LANES:
+        highest = max(highest, patterns(load(values, start)))
+        start += LANES
+    return bits(highest > limit) == 0
+
+
 @kernel
 def _walk(head: _Head, hits: _Hits, widen: Callable[..., Lanes], note: Callable[..., int]) -> int:
     """Call `note` on each 16 scores of which some are above the threshold. Return its count."""
-    length = head.lines.shape[1]
-    count, least = 0, repeat(0, hits.scores)
-    weighted = len(head.objectness) > 0
+    length, count = head.lines.shape[1], 0
+    weights_lines = len(head.objectness) > 0 and not head.by_class
     for line in range(len(head.lines)):
-        values = head.lines[line]
-        weight = head.objectness[line] if weighted and not head.by_class else same_type(1, least)
+        if weights_lines and head.objectness[line] <= head.threshold:
+            continue
         start = 0
         while start < length:
-            # Rather than read a short last piece, step back and ignore what was seen.
-            at = min(start, max(length - LANES, 0))
-            scores = widen(read_lanes(values, at, length)) * weight
-            if weighted and head.by_class:
-                scores = scores * load(head.objectness, at)
-            least = min(least, scores)
-            above = bits(scores <= head.threshold) ^ ALL_LANES
-            if above:
-                if bits(scores >= -np.inf) != ALL_LANES:
-                    return BAD_VALUES
-                above &= first_lanes(length - at) & ALL_LANES << (start - at)
-                count = note(head, hits, count, (line, at), scores, above)
+            stop = length if length - start < _STRETCH + LANES else start + _STRETCH
+            if (
+                head.quiet < 0
+                or length < LANES
+                or not _is_quiet(head.lines[line], start, stop, head.quiet)
+            ):
+                count = _read(head, hits, count, (line, start, stop), widen, note)
                 if count < 0:
                     return count
-            start += LANES
-    return BAD_VALUES if smallest(least) < head.lowest else count
+            start = stop
+    return count
+
+
+@inline
+def _read(
+    head: _Head,
+    hits: _Hits,
+    count: int,
+    stretch: Any,
+    widen: Callable[..., Lanes],
+    note: Callable[..., int],
+) -> int:
+    line, start, stop = stretch
+    values, weighted = head.lines[line], len(head.objectness) > 0
+    weight = head.objectness[line] if weighted and not head.by_class else same_type(1, hits.scores)
+    least = repeat(0, hits.scores)
+    while start < stop:
+        # Rather than read a short last piece, step back and ignore what was seen.
+        at = min(start, max(stop - LANES, 0))
+        scores = widen(read_lanes(values, at, stop)) * weight
+        if weighted and head.by_class:
+            scores = scores * load(head.objectness, at)
+        least = min(least, scores)
+        above = bits(scores <= head.threshold) ^ ALL_LANES
+        if above:
+            if bits(scores >= -np.inf) != ALL_LANES:
+                return BAD_VALUES
+            above &= first_lanes(stop - at) & ALL_LANES << (start - at)
+            count = note(head, hits, count, (line, at), scores, above)
+            if count < 0:
+                return count
+        start += LANES
+    return BAD_VALUES if bits(least < head.lowest) else count
 
 
 @inline

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from fastnms.cpu.compiler.jit import inline
 from fastnms.cpu.compiler.spans import same_type
 from fastnms.cpu.kernels.blocks import to_corners
+from fastnms.cpu.limits import BAD_VALUES
 from fastnms.rules.formulas import Box
 
 
@@ -19,32 +22,51 @@ def gather_corners(boxes: Any, rows: Any, box_format: int, out: Any) -> None:
         out[i, 0], out[i, 1], out[i, 2], out[i, 3] = _corners_of(boxes, rows[i], box_format)
 
 
-def enclose(boxes: Any, box_format: int, leaders: Any, places: Any, out: Any) -> None:
-    """Grow each leader's box, `out[places[leader]]`, until it holds its group."""
-    for row in range(len(leaders)):
-        if leaders[row] >= 0:
-            x1, y1, x2, y2 = _corners_of(boxes, row, box_format)
-            box = out[places[leaders[row]]]
-            box[0], box[1] = min(box[0], x1), min(box[1], y1)
-            box[2], box[3] = max(box[2], x2), max(box[3], y2)
+def merge(
+    boxes: Any, scores: Any, groups: Any, box_format: int, union: bool, sums: Any, out: Any
+) -> int:
+    """Write the box of each group. Return 0, or BAD_VALUES if a score cannot be a weight.
 
-
-def average(
-    boxes: Any, box_format: int, scores: Any, leaders: Any, places: Any, sums: Any, out: Any
-) -> None:
-    """Move each leader's box, `out[places[leader]]`, to its group's score-weighted mean.
-
-    `sums`, `[K, 6]`, starts at zero. It gets the weighted distances from the leader, which lose
-    nothing far from the origin, then the group's total score and its size.
+    `groups` is the leading rows, each row's leader, and room for a number per row. `sums`,
+    `[K, 6]`, starts at zero, and gets what `_add` describes.
     """
+    rows, leaders, places = groups
+    _gather_corners(boxes, rows, box_format, out)
+    for place in range(len(rows)):
+        places[rows[place]] = place
     for row in range(len(leaders)):
-        if leaders[row] >= 0:
-            corners, place = _corners_of(boxes, row, box_format), places[leaders[row]]
-            for side in range(4):
-                sums[place, side] += (1.0 * corners[side] - out[place, side]) * scores[row]
-            sums[place, 4] += scores[row]
-            sums[place, 5] += 1
+        if not (union or 0 <= scores[row] < np.inf):
+            return BAD_VALUES
+        if (leader := leaders[row]) >= 0:
+            corners, place = _corners_of(boxes, row, box_format), places[leader]
+            if union:
+                _enclose(out[place], corners)
+            else:
+                weight = np.float64(scores[row]) / scores[leader] if scores[row] > 0 else 0.0
+                _add(sums[place], out[place], corners, weight)
     for place in range(len(out)):
         if sums[place, 4] > 0:
             for side in range(4):
                 out[place, side] += sums[place, side] / sums[place, 4]
+    return 0
+
+
+_gather_corners = inline(gather_corners)
+
+
+@inline
+def _enclose(box: Any, corners: Box) -> None:
+    box[0], box[1] = min(box[0], corners[0]), min(box[1], corners[1])
+    box[2], box[3] = max(box[2], corners[2]), max(box[3], corners[3])
+
+
+@inline
+def _add(sums: Any, leader: Any, corners: Box, weight: float) -> None:
+    """Sum the four weighted distances from the leader's sides, the weights, and the boxes.
+
+    Distances lose nothing far from the origin, and weights of at most 1 cannot overflow.
+    """
+    for side in range(4):
+        sums[side] += (np.float64(corners[side]) - leader[side]) * weight
+    sums[4] += weight
+    sums[5] += 1

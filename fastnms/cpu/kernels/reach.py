@@ -1,8 +1,10 @@
 """The search bound. Two boxes can overlap above a threshold only if their *reaches* meet.
 
-A reach is a box in x, y and area. IoU above t needs a shared width above `t / (1 + t)` of the
-two widths' sum, so the boxes still meet when each side has moved in by that share of its own
-width; likewise in y. It also needs the ranges from `t * area` to `area` to meet.
+A reach is a box in x, y and area. IoU is above t only if two boxes share more than
+`t / (1 + t)` of the sum of their areas. Trim that share of its width off both sides of each box:
+if what is left of them is apart, they shared no more than the strips. Likewise in y, and for
+rotated boxes, which have even less of their area at the sides. Lastly, the ranges from
+`t * area` to `area` must meet.
 
 DIoU is never above IoU, so it has the same reach. IoS needs only contact.
 """
@@ -25,16 +27,17 @@ LOW_X, LOW_Y, LOW_AREA, HIGH_X, HIGH_Y, HIGH_AREA, REACH_BLOCK = range(0, 7 * LA
 
 _IOS = Metric.IOS.value
 _SLACK = 2.0**-18  # more than rounding can add to an overlap
+_ROTATED_TRIM = 0.4  # more would also take the margin that makes up for a hull's rounding
 _TINY_AREA = 2.0**-100  # smaller ones may have lost digits, and be wrong by more than that
 
 
 @inline
 def reach_of(frames: Any, rule: Rule, box: Box) -> Reach:
-    """For one box or for 16. Of a rotated box only the hull is known, which cannot be trimmed."""
+    """For one box or for 16. A rotated box comes as its upright hull, with its own area."""
     x1, y1, x2, y2, area = box
     zero, offset, threshold = same_type(0, area), rule.pixel_offset, rule.iou_threshold
     least = zero if rule.metric == _IOS else same_type(max(threshold - _SLACK, 0), zero)
-    trim = same_type(least / (1 + least) if frames is None else 0, zero)
+    trim = same_type(min(least / (1 + least), 1 if frames is None else _ROTATED_TRIM), zero)
     trusted = area > _TINY_AREA
     trim_x = where(trusted, (x2 - x1 + offset) * trim, 0)
     trim_y = where(trusted, (y2 - y1 + offset) * trim, 0)

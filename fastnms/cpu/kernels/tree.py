@@ -112,11 +112,17 @@ def _hull_place(tree: Tree, slot: int) -> int:
 
 
 @inline
+def empty_hulls(tree: Tree) -> None:
+    """Make every hull hold nothing."""
+    for field in range(len(tree.hulls) // LANES):
+        store(tree.hulls, field * LANES, np.inf if field % 6 < 3 else -np.inf)
+
+
+@inline
 def _summarise(job: Job, tree: Tree) -> None:
-    """Fill the levels above the leaves. Unused slots get a hull that holds nothing."""
+    """Fill the levels above the leaves."""
     hulls = tree.hulls
-    for field in range(len(hulls) // LANES):
-        store(hulls, field * LANES, np.inf if field % 6 < 3 else -np.inf)
+    empty_hulls(tree)
     first, above = 0, tree.leaves
     while first <= tree.root:
         for block in range(first, above):

@@ -74,10 +74,13 @@ def _tiles_per_image(head: Head) -> int:
 def _score(head: Head, image: int, row: int, label: int, settings: Settings) -> Real:
     data, steps = head.scores
     score = real(data[image * steps[0] + row * steps[1] + label * steps[2]], settings)
-    if not head.weighted:
-        return score
-    weights, strides = head.objectness
-    return score * real(weights[image * strides[0] + row * strides[1]], settings)
+    return score * _objectness(head, image, row, settings) if head.weighted else score
+
+
+@device
+def _objectness(head: Head, image: int, row: int, settings: Settings) -> Real:
+    data, steps = head.objectness
+    return real(data[image * steps[0] + row * steps[1]], settings)
 
 
 @device
@@ -87,6 +90,10 @@ def _survey(head: Head, tile: int, settings: Settings) -> _Row:
     row = part * THREADS + cuda.threadIdx.x
     classes = head.shape[2] if row < head.shape[1] else 0
     hits, bad, best, highest = 0, False, 0, real(0, settings)
+    if head.weighted and classes > 0:
+        weight = _objectness(head, image, row, settings)
+        bad = not weight >= real(0, settings)
+        classes = classes if passes(weight, settings) else 0
     for label in range(classes):
         score = _score(head, image, row, label, settings)
         bad |= is_bad(score, settings)
