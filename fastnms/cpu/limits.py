@@ -15,3 +15,8 @@ def plan_bytes(count: int) -> int:
 def first_shortlist(max_output: int) -> int:
     """How many of the best boxes usually yield `max_output` results."""
     return 12 * max_output + 64
+
+
+def is_short(shortlist: int, count: int) -> bool:
+    """Whether a short list saves more than choosing it costs."""
+    return 4 * shortlist < 3 * count

@@ -92,12 +92,12 @@ def suppress(
 
 def work_in(count: int, rule: Rule) -> int:
     """The time that `count` boxes take, in boxes of greedy NMS."""
-    count = min(count, 2 * limits.first_shortlist(rule.max_output))
+    count = min(count, limits.first_shortlist(rule.max_output))
     return count if rule.method == _GREEDY else 4 * count
 
 
 def _helpers_for(count: int, rule: Rule) -> int:
-    if 2 * limits.first_shortlist(rule.max_output) < count:
+    if limits.is_short(limits.first_shortlist(rule.max_output), count):
         return 0  # a short list will probably do
     wanted = work_in(count, rule) // BOXES_PER_THREAD
     return min(wanted, threads.get_num_threads()) - 1 if wanted > 1 else 0

@@ -27,6 +27,8 @@ from fastnms.cpu.compiler.primitive import (
 
 Span: TypeAlias = Any
 
+_HUGE_PAGE, _MADV_HUGEPAGE = 2**21, 14
+
 
 class SpanType(types.Type):
     def __init__(self, dtype: NumbaType) -> None:
@@ -123,9 +125,15 @@ def same_type(call: Call, value: Value, like: Value) -> Value:
 @primitive(lambda _: SpanType(types.uint8))
 def allocate(call: Call, size: Value) -> Value:
     """An arena from the heap. It is empty if memory has run out."""
-    pointer = call.external("malloc", I8.as_pointer(), size)
-    failed = cgutils.is_null(call.builder, pointer)
-    return _make(call, pointer, call.builder.select(failed, I64(0), size))
+    builder, pointer = call.builder, call.external("malloc", I8.as_pointer(), size)
+    length = builder.select(cgutils.is_null(builder, pointer), I64(0), size)
+    if sys.platform == "linux":
+        # As NumPy does for large arrays: huge pages spare most page faults and TLB misses.
+        with builder.if_then(builder.icmp_signed(">=", length, I64(2 * _HUGE_PAGE)), likely=False):
+            skipped = builder.and_(builder.neg(builder.ptrtoint(pointer, I64)), I64(_HUGE_PAGE - 1))
+            start, rest = builder.gep(pointer, [skipped]), builder.sub(length, skipped)
+            call.external("madvise", I32, start, rest, I32(_MADV_HUGEPAGE))
+    return _make(call, pointer, length)
 
 
 @primitive(nothing)

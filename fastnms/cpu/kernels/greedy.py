@@ -13,7 +13,7 @@ from fastnms.cpu.kernels.team import worker
 from fastnms.cpu.kernels.tree import Tree, build_tree, search, visit_at
 
 # The sizes of group at which the next way takes as long, on the real workloads in bench/.
-SCAN_LIMIT, SIEVE_LIMIT = 80, 3000
+SCAN_LIMIT, SIEVE_LIMIT = 80, 5000
 
 _MISSES_PER_SEARCH = 40  # needless overlaps that take as long as one search of a tree
 

@@ -19,7 +19,7 @@ from fastnms.cpu.kernels.team import worker
 from fastnms.cpu.kernels.tree import build_tree, search, visit_at
 from fastnms.rules import Method, Rule, formulas
 
-SCAN_LIMIT = 480  # the size of group at which a tree overtakes meeting every pair
+SCAN_LIMIT = 640  # the size of group at which a tree overtakes meeting every pair
 
 _LINEAR = Method.MATRIX_LINEAR.value
 _linear_weight = inline(formulas.linear_weight)

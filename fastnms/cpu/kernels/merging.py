@@ -22,6 +22,9 @@ def gather_corners(boxes: Any, rows: Any, box_format: int, out: Any) -> None:
         out[i, 0], out[i, 1], out[i, 2], out[i, 3] = _corners_of(boxes, rows[i], box_format)
 
 
+_gather_corners = inline(gather_corners)
+
+
 def merge(
     boxes: Any, scores: Any, groups: Any, box_format: int, union: bool, sums: Any, out: Any
 ) -> int:
@@ -31,13 +34,14 @@ def merge(
     `[K, 6]`, starts at zero, and gets what `_add` describes.
     """
     rows, leaders, places = groups
-    _gather_corners(boxes, rows, box_format, out)
     for place in range(len(rows)):
         places[rows[place]] = place
+    _gather_corners(boxes, rows, box_format, out)
     for row in range(len(leaders)):
         if not (union or 0 <= scores[row] < np.inf):
             return BAD_VALUES
-        if (leader := leaders[row]) >= 0:
+        leader = leaders[row]
+        if leader >= 0:
             corners, place = _corners_of(boxes, row, box_format), places[leader]
             if union:
                 _enclose(out[place], corners)
@@ -49,9 +53,6 @@ def merge(
             for side in range(4):
                 out[place, side] += sums[place, side] / sums[place, 4]
     return 0
-
-
-_gather_corners = inline(gather_corners)
 
 
 @inline

@@ -19,6 +19,7 @@ from fastnms.cpu.kernels.team import Plan, await_plan, await_results, lay_out_pl
 from fastnms.cpu.limits import BAD_VALUES, NO_MEMORY
 from fastnms.rules import Rule
 
+_is_short = inline(limits.is_short)
 _plan_bytes = inline(limits.plan_bytes)
 _first_shortlist = inline(limits.first_shortlist)
 
@@ -100,7 +101,7 @@ def _run_image(job: Job, image: Image, out: Span, work: Callable[..., None], are
         if count == BAD_VALUES:
             publish(image.plan, 0, image.shared)
             return BAD_VALUES
-        shortened = 2 * wanted < count and not image.shared
+        shortened = _is_short(wanted, count) and not image.shared
         cut, candidates = job.rule.score_threshold, count
         if shortened:
             if not checked and not is_sound(_check_boxes(job, part(rows, 0, count), rest), count):

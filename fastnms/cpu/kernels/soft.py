@@ -30,7 +30,7 @@ from fastnms.cpu.kernels.team import worker
 from fastnms.cpu.kernels.tree import Tree, build_tree, hide, search_one, visit_at
 from fastnms.rules import MAX_CANDIDATES, Method, Rule, formulas
 
-SCAN_LIMIT = 256  # the size of group at which the tree overtakes the scan
+SCAN_LIMIT = 384  # the size of group at which the tree overtakes the scan
 
 _LINEAR = Method.LINEAR.value
 linear_weight = inline(formulas.linear_weight)
