@@ -5,11 +5,9 @@ from hypothesis import strategies as st
 
 from tests import scenes
 
-# Around one block, the counting sort, the two scans' limits, and trees of two and three levels.
-SIZES = st.one_of(
-    st.integers(0, 70), st.integers(70, 300), st.integers(300, 1200), st.sampled_from([4096, 4200])
-)
-MODEST_SIZES = st.one_of(st.integers(0, 70), st.integers(70, 300), st.integers(300, 1200))
+# Around one block and the limits of the scans, for the sieve, and for trees of up to four levels.
+MODEST_SIZES = st.one_of(st.integers(0, 90), st.integers(90, 400), st.integers(400, 1200))
+SIZES = st.one_of(MODEST_SIZES, st.sampled_from([4096, 5001, 5300]))
 THRESHOLDS = st.one_of(
     st.sampled_from([0, 0.1, 0.2, 0.25, 0.3, 1 / 3, 0.5, 0.7, 0.9, 1]), st.floats(0, 1)
 )

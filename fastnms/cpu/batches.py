@@ -34,7 +34,9 @@ def _in_parts(
     if total < 2 * BOXES_PER_THREAD or len(work) == 1:
         return detect(slice(None), len(work) > 1)
     workers = min(threads.get_num_threads(), total // BOXES_PER_THREAD)
-    share = total / (workers * -(-total // (workers * _LARGEST_PART)))
+    # Joining images spares calls, but for large ones the copy costs more.
+    largest = _LARGEST_PART if total < len(work) * BOXES_PER_THREAD else BOXES_PER_THREAD
+    share = total / (workers * -(-total // (workers * largest)))
     bounds, reached = [0], 0
     for image, done in enumerate(accumulate(work[:-1]), 1):
         # Cut where the middle of the next image passes the end of a share.

@@ -32,7 +32,7 @@ class Host:
         return value
 
     def convert(self, array: Any, dtype: np.dtype[Any]) -> Any:
-        return array if array.dtype is dtype else np.require(array, dtype, "A")
+        return array if array.dtype is dtype else array.astype(dtype, copy=False)
 
     def whole_numbers(self, name: str, labels: Any) -> Any:
         """Labels as int32, int64 or uint64."""

@@ -67,7 +67,7 @@ def heads(draw, most_rows=120):
         .reshape(*per_box, 4)
         .astype(dtype)
     )
-    objectness = rng.uniform(0.5, 1, shape[:2]).astype(dtype) if draw(st.booleans()) else None
+    objectness = rng.uniform(0, 1, shape[:2]).astype(dtype) if draw(st.booleans()) else None
     return boxes, scores, objectness, options
 
 
@@ -108,6 +108,34 @@ def test_a_real_head_in_both_yolo_layouts(head, dtype, multi_label, threshold):
         fastnms.multiclass_nms(turned[..., :4], turned[..., 4:], **options), rows, strict=True
     ):
         assert_detections(found, oracle.multiclass_nms(image[:, :4], image[:, 4:], **options))
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+def test_objectness_at_the_threshold_rules_its_box_out(layout):
+    boxes, _, _ = scenes.make(40, "disjoint")
+    scores = np.full((40, 20), 3, np.float32, order=layout)
+    objectness = np.float32([0.25, 0.3] * 20)
+    found = fastnms.multiclass_nms(boxes, scores, objectness=objectness, score_threshold=0.25)
+    assert set(found.indices) == set(range(1, 40, 2))
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("threshold", [0, 1e-7, 0.25, 0.3, 7e4])
+def test_one_score_among_many_low_ones_is_found_anywhere(layout, dtype, threshold):
+    boxes = scenes.make(150, "disjoint")[0]
+    with np.errstate(over="ignore"):
+        near = dtype(threshold)
+        values = np.array([np.nextafter(near, dtype(0)), near, np.nextafter(near, dtype(np.inf))])
+    for row in range(150):
+        scores = np.zeros((150, 150), dtype, order=layout)
+        scores[row, 149 - row] = value = values[row % 3]
+        found = fastnms.multiclass_nms(boxes, scores, score_threshold=threshold)
+        working = np.result_type(dtype, np.float32).type
+        assert found.indices.tolist() == [row] * bool(working(value) > working(threshold))
+        scores[row, 149 - row] = np.nan
+        with pytest.raises(ValueError, match=f"NaN in row {row}"):
+            fastnms.multiclass_nms(boxes, scores, score_threshold=threshold)
 
 
 def test_every_float16_is_widened_exactly():

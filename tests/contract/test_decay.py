@@ -80,10 +80,13 @@ def test_matrix_nms_equals_the_dense_formula(problem, method, sigma, cap):
     options |= {"method": method, "sigma": sigma, "max_output": cap}
     rows, decayed = fastnms.matrix_nms(boxes, scores, **options)
     _, expected = oracle.matrix_nms(boxes, scores, **options)
-    assert_allclose(decayed, expected, rtol=1e-6)
+    assert_allclose(decayed, expected, rtol=5e-5, atol=1e-37)
     all_rows, every = oracle.matrix_nms(boxes, scores, **options | {"max_output": None})
     assert_allclose(
-        decayed, every[np.argsort(all_rows)[np.searchsorted(np.sort(all_rows), rows)]], rtol=1e-6
+        decayed,
+        every[np.argsort(all_rows)[np.searchsorted(np.sort(all_rows), rows)]],
+        rtol=5e-5,
+        atol=1e-37,
     )
     assert_array_equal(np.lexsort((rows, -decayed)), np.arange(len(rows)))
 

@@ -18,9 +18,40 @@ def test_equals_the_plain_loop(problem, threshold, cap):
 
 @pytest.mark.parametrize("threshold", [0, 0.1, 0.5, 0.9, 1])
 @pytest.mark.parametrize("scene", scenes.SCENES)
-def test_awkward_scenes(scene, threshold):
-    boxes, scores, _ = scenes.make(1500, scene)
+@pytest.mark.parametrize("count", [1500, 5100])
+def test_awkward_scenes(count, scene, threshold):
+    boxes, scores, _ = scenes.make(count, scene)
     assert_array_equal(fastnms.nms(boxes, scores, threshold), oracle.nms(boxes, scores, threshold))
+
+
+@pytest.mark.parametrize("threshold", [1e-6, 0.1, 0.5, 0.7, 0.999])
+@pytest.mark.parametrize("offset", [0, 1])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("pairs", [600, 6000])
+def test_pairs_at_the_edge_of_the_search(pairs, dtype, offset, threshold):
+    """Each pair overlaps by the threshold, give or take rounding, in the way that is hardest to
+    find: shifted along one axis, or one inside the other. No pair touches another.
+    """
+    rng = np.random.default_rng(pairs)
+    low = np.stack(np.divmod(np.arange(pairs), 80), axis=1) * 100.0 - 500
+    sides = rng.uniform(5, 40, (pairs, 2))
+    first = np.hstack([low, low + sides - offset])
+    second, rows, axis = first.copy(), np.arange(pairs), rng.integers(0, 2, pairs)
+    shifted, side = rng.random(pairs) < 0.5, sides[rows, axis]
+    step = side * (1 - threshold) / np.where(shifted, 1 + threshold, 1)
+    second[rows, axis] += step
+    second[rows, axis + 2] += step * shifted
+    boxes, scores = np.vstack([first, second]).astype(dtype), rng.random(2 * pairs).astype(dtype)
+
+    overlap = np.array(
+        [oracle.box_iou(boxes[[i]], boxes[[i + pairs]], pixel_offset=offset)[0, 0] for i in rows]
+    )
+    losers = np.where(scores[:pairs] < scores[pairs:], rows, rows + pairs)[
+        overlap > dtype(threshold)
+    ]
+    assert 0 < len(losers) < pairs
+    kept = fastnms.nms(boxes, scores, threshold, pixel_offset=offset)
+    assert_array_equal(np.sort(kept), np.setdiff1d(np.arange(2 * pairs), losers))
 
 
 @pytest.mark.parametrize("scene", ["clusters", "whole_pixels"])

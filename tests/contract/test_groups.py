@@ -30,6 +30,12 @@ def test_merge_boxes_equals_the_plain_loop(problem, threshold, mode):
     assert_allclose(found.boxes, merged, rtol=1e-6, atol=1e-12 * np.abs(merged).max(initial=0))
 
 
+@pytest.mark.parametrize("score", [1e308, 1e-320])
+def test_merging_weighs_scores_of_any_size(score):
+    merged = fastnms.merge_boxes([[0, 0, 10, 10], [1, 0, 11, 10]], [score, score])
+    assert merged.boxes.tolist() == [[0.5, 0, 10.5, 10]]
+
+
 def test_fusion_by_hand():
     boxes, scores, labels = fastnms.weighted_boxes_fusion(
         [[A, [50, 50, 60, 60]], [[1, 0, 11, 10], A], []],

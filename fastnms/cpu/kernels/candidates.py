@@ -61,7 +61,7 @@ def rank(scores: Any, rows: Span, arena: Span) -> None:
 
 
 @inline
-def _gather(labels: Any, rows: Span, out: Span) -> tuple[int, int]:
+def _gather(labels: Any, rows: Span, out: Span) -> tuple[Any, Any]:
     low = high = np.int64(labels[rows[0]])
     for i in range(len(rows)):
         out[i] = label = np.int64(labels[rows[i]])

@@ -10,7 +10,7 @@ from fastnms.cpu.kernels.overlap import overlap_of, overlaps
 from fastnms.cpu.kernels.scan import scan, scan_space
 from fastnms.cpu.kernels.sieve import build_sieve, lines_for, next_passed, sift
 from fastnms.cpu.kernels.team import worker
-from fastnms.cpu.kernels.tree import Tree, build_tree, search, visit_at
+from fastnms.cpu.kernels.tree import Tree, build_tree, hide, search, visit_at
 
 # The sizes of group at which the next way takes as long, on the real workloads in bench/.
 SCAN_LIMIT, SIEVE_LIMIT = 80, 5000
@@ -146,5 +146,7 @@ def _suppress_with(job: Job, tree: Tree, batch: Span, slots: Span, left: Span) -
         overlap = overlaps(job.frames, job.rule, box, row, tree.boxes, block, wanted)
         hits = bits(overlap > job.rule.iou_threshold) & wanted
         left[block] ^= hits
+        if left[block] == 0:
+            hide(tree, block)
         if len(job.leaders):
             _note_leader(job.leaders, row, tree.boxes.rows, block, hits)

@@ -15,7 +15,7 @@ _over_smaller = inline(formulas.over_smaller)
 _centre_penalty = inline(formulas.centre_penalty)
 
 _IOS, _DIOU = Metric.IOS.value, Metric.DIOU.value
-_BELOW_ROUNDING = 1 - 2.0**-18
+_BELOW_ROUNDING = 0.99
 
 
 @inline
@@ -23,6 +23,14 @@ def _ratio(rule: Rule, shared: Lanes, area: Any, areas: Lanes) -> Lanes:
     if rule.metric == _IOS:
         return _over_smaller(shared, area, areas)
     return _over_union(shared, area, areas)
+
+
+@inline
+def _needed(rule: Rule, area: Any, areas: Lanes) -> Lanes:
+    """The shared area at which the ratio reaches the threshold."""
+    if rule.metric == _IOS:
+        return min(area, areas) * rule.iou_threshold
+    return (area + areas) * (rule.iou_threshold / (1 + rule.iou_threshold))
 
 
 @inline
@@ -53,14 +61,15 @@ def overlaps(
     zero = rule.pixel_offset - rule.pixel_offset  # if it knew, LLVM would split `max` in two steps
     shared = intersection(boxes, box, rule.pixel_offset, zero)
     if frames is not None:
+        least = _needed(rule, box[4], boxes[4]) * _BELOW_ROUNDING
         # The hulls share at least as much as the boxes inside them.
-        bound = _ratio(rule, min(min(shared, box[4]), boxes[4]), box[4], boxes[4])
-        wanted &= bits(bound > rule.iou_threshold * _BELOW_ROUNDING)
-        areas = stack(zero, LANES)
+        wanted &= bits(min(min(shared, box[4]), boxes[4]) > least)
+        areas, leasts = stack(zero, LANES), stack(zero, LANES)
         store(areas, 0, zero)
+        store(leasts, 0, least)
         while wanted:
             lane = lowest_bit(wanted)
-            areas[lane] = shared_area(frames, row, others.rows[block * LANES + lane])
+            areas[lane] = shared_area(frames, row, others.rows[block * LANES + lane], leasts[lane])
             wanted &= wanted - 1
         shared = load(areas, 0)
 

@@ -61,9 +61,22 @@ def _under_edge(x: float, y: float, dx: float, dy: float, half_w: float, half_h:
     return (right - left) * (clipped + (high_in - low_in) * (high_in + low_in) * 0.5) / (high - low)
 
 
+@inline
+def _share_at_most(
+    box: Frame, x: float, y: float, width: float, height: float, area: float
+) -> bool:
+    """Whether a box shares no more than `area` with the other's hull, given in its own axes.
+
+    Boxes that merely touch share exactly nothing, whatever the rounding.
+    """
+    across = (box[2] + width) * (0.5 - _ROUNDING) - abs(x)
+    down = (box[3] + height) * (0.5 - _ROUNDING) - abs(y)
+    return min(across, down) <= 0 or min(across, box[2]) * min(down, box[3]) < area
+
+
 @kernel
-def shared_area(frames: Any, row_a: int, row_b: int) -> float:
-    """The area of the polygon that two boxes share.
+def shared_area(frames: Any, row_a: int, row_b: int, least: float) -> float:
+    """The area of the polygon that two boxes share, or 0 if it is plainly below `least`.
 
     In the axes of the smaller box, Green's theorem makes it a sum over the other's four edges.
     No polygon is built, so no corner or shared edge needs a decision that rounding could flip.
@@ -80,13 +93,18 @@ def shared_area(frames: Any, row_a: int, row_b: int) -> float:
     x, y = dx * a[4] + dy * a[5], dy * a[4] - dx * a[5]
     ux, uy, vx, vy = b[2] * cos, b[2] * sin, -b[3] * sin, b[3] * cos  # the sides of b
 
-    # Boxes that an axis of either separates, or that merely touch, share exactly nothing.
-    near = 0.5 - _ROUNDING
-    if (
-        abs(x) >= (a[2] + abs(ux) + abs(vx)) * near
-        or abs(y) >= (a[3] + abs(uy) + abs(vy)) * near
-        or abs(x * cos + y * sin) >= (b[2] + abs(a[2] * cos) + abs(a[3] * sin)) * near
-        or abs(y * cos - x * sin) >= (b[3] + abs(a[2] * sin) + abs(a[3] * cos)) * near
+    # Two strips that cross share a parallelogram, which is small if they are thin.
+    if min(a[2] * b[2], a[3] * b[3]) < least * abs(sin) or min(
+        a[2] * b[3], a[3] * b[2]
+    ) < least * abs(cos):
+        return 0.0
+    if _share_at_most(a, x, y, abs(ux) + abs(vx), abs(uy) + abs(vy), least) or _share_at_most(
+        b,
+        x * cos + y * sin,
+        y * cos - x * sin,
+        abs(a[2] * cos) + abs(a[3] * sin),
+        abs(a[2] * sin) + abs(a[3] * cos),
+        least,
     ):
         return 0.0
 

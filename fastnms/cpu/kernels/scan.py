@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastnms.cpu.compiler.jit import inline
-from fastnms.cpu.compiler.lanes import LANES, bits, largest, load, lowest_bit, repeat, store
+from fastnms.cpu.compiler.lanes import LANES, Lanes, bits, largest, load, lowest_bit, repeat, store
 from fastnms.cpu.compiler.spans import Span, take
 from fastnms.cpu.kernels.blocks import (
     Blocks,
@@ -31,12 +31,12 @@ def scan(
     keys: Span,
     floor: float,
     accept: Callable[..., bool],
-    update: Callable[..., None],
+    update: Callable[..., Lanes],
 ) -> int:
     """Write the rows that are picked over the start of `group`, and return their number.
 
-    A box whose key is below `floor` has left. `accept(job, row, key)` may end the loop. `update(job, keys, overlap, row, rows, block)`
-    returns a block's keys after `row` was picked.
+    A box whose key is below `floor` has left. `accept(job, row, key)` may end the loop.
+    `update(job, keys, overlap, row, rows, block)` returns a block's keys after `row` was picked.
     """
     size, limit = len(group), min(job.rule.max_output, job.rule.max_per_class)
     store(keys, size, np.nan)

@@ -152,8 +152,7 @@ def _replay(tree: Tree, tournament: _Tournament, block: int) -> None:
     tied = bits(keys == best)
     if not tied:
         tournament.keys[tree.summaries[block]] = np.nan
-        if block != tree.root:
-            hide(tree, block)
+        hide(tree, block)
         return
 
     winner = _leaf_slot(tree, tournament, block * LANES + lowest_bit(tied))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnms.cpu.compiler.jit import inline, kernel
-from fastnms.cpu.compiler.lanes import LANES, append_lanes, largest, smallest, store
+from fastnms.cpu.compiler.lanes import LANES, append_lanes, bits, largest, load, smallest, store
 from fastnms.cpu.compiler.spans import Span, part, stack, take
 from fastnms.cpu.kernels.blocks import Blocks, Job, block_at, blocks_for, box_at, load_boxes
 from fastnms.cpu.kernels.curve import sort_along_curve
@@ -142,8 +142,13 @@ def _summarise(job: Job, tree: Tree) -> None:
 
 @inline
 def hide(tree: Tree, block: int) -> None:
-    """Keep searches out of a block."""
-    tree.hulls[_hull_place(tree, tree.summaries[block]) + HIGH_AREA] = -1
+    """Keep searches out of a block, and out of those above it that hold nothing else."""
+    while block != tree.root:
+        slot = tree.summaries[block]
+        tree.hulls[_hull_place(tree, slot) + HIGH_AREA] = -1
+        if bits(load(tree.hulls, _hull_place(tree, slot & -LANES) + HIGH_AREA) >= 0):
+            return
+        block = slot >> 4
 
 
 @inline
