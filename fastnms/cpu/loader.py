@@ -1,30 +1,59 @@
 """Finds the machine code of an entry point: in an exported build, or through the JIT."""
 
 import importlib
+import os
+import threading
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from fastnms.cpu.features import require_exported_features
+
 EXPORTED_MODULE = "fastnms.cpu._exported"
+
+_loading = threading.RLock()
 
 
 def is_exported() -> bool:
     return find_spec(EXPORTED_MODULE) is not None
 
 
-@cache
-def load(name: str) -> Callable[..., Any]:
-    if is_exported():
-        from fastnms.cpu.features import require_exported_features
+def exported() -> ModuleType:
+    """The extension module of an exported build. Importing it is safe on any CPU."""
+    return importlib.import_module(EXPORTED_MODULE)
 
-        require_exported_features()
-        return getattr(importlib.import_module(EXPORTED_MODULE), name)
+
+@cache
+def _make_forks_wait() -> None:
+    """A child forked during another thread's compilation would inherit Numba's lock, held."""
+    # Hooks run last first. Logging's must follow ours, for it takes a lock that Numba needs.
+    import logging  # noqa: F401
+
+    if hasattr(os, "register_at_fork"):
+        release = _loading.release
+        os.register_at_fork(
+            before=_loading.acquire, after_in_parent=release, after_in_child=release
+        )
+
+
+@cache
+def _through_the_jit(name: str) -> Callable[..., Any]:
     from fastnms.cpu.compiler.cache import load_or_compile
 
     return load_or_compile(name)
+
+
+def load(name: str) -> Callable[..., Any]:
+    if is_exported():
+        require_exported_features(exported())
+        return getattr(exported(), name)
+    _make_forks_wait()
+    with _loading:
+        return _through_the_jit(name)
 
 
 def entry_names() -> list[str]:

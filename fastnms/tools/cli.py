@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import fastnms
 from fastnms.compare import command as compare
+from fastnms.tools import export, info, warmup
 
-COMMANDS = {"compare": compare}
+COMMANDS = {"compare": compare, "info": info, "warmup": warmup, "export": export}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="fastnms",
-        description="Exact non-maximum suppression. With no command, run it on a small real sample.",
+        description="Exact non-maximum suppression. With no command, run it on a real sample.",
     )
     parser.add_argument("--version", action="version", version=f"fastnms {fastnms.__version__}")
     parser.set_defaults(run=compare.demonstrate)

@@ -15,7 +15,7 @@ import sys
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import numba
@@ -25,14 +25,18 @@ from numba.core.environment import Environment
 from numba.core.registry import cpu_target
 from numba.misc.appdirs import user_cache_dir
 
+import fastnms
+
 _PACKAGE = Path(__file__).parents[2]
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
-def cpu_description() -> tuple[str, str, str]:
-    """The triple, CPU name and features that Numba compiles for."""
-    triple, name, features = cpu_target.target_context.codegen().magic_tuple()
-    return triple, name, features
+class Bitcode(NamedTuple):
+    """An entry point as optimised LLVM bitcode, and the two symbols by which it is used."""
+
+    module: bytes
+    wrapper: str  # the function that Python calls
+    environment: str  # a pointer that the wrapper wants to be set
 
 
 @functools.cache
@@ -41,8 +45,10 @@ def folders() -> list[Path]:
     stamp = hashlib.sha256()
     for source in sorted([*_PACKAGE.glob("cpu/**/*.py"), *_PACKAGE.glob("rules/*.py")]):
         stamp.update(source.read_bytes())
-    versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
-    stamp.update(repr((versions, cpu_description(), config.BOUNDSCHECK, int(config.OPT))).encode())
+    versions = [package.__version__ for package in (fastnms, numba, llvmlite)]
+    cpu = cpu_target.target_context.codegen().magic_tuple()
+    options = bool(config.BOUNDSCHECK), int(config.OPT)
+    stamp.update(repr((sys.implementation.cache_tag, versions, cpu, options)).encode())
 
     roots = [_PACKAGE / "__pycache__", Path(user_cache_dir("fastnms", appauthor=False))]
     if config.CACHE_DIR:
@@ -50,6 +56,15 @@ def folders() -> list[Path]:
     # With no home, the user's folder starts with "~", and must not land in the working directory.
     usable = [root for root in roots if not str(root).startswith("~")]
     return [root / f"fastnms-{stamp.hexdigest()[:16]}" for root in usable]
+
+
+def writable_folder() -> Path | None:
+    """Where a new entry would go, if the disk has room. Asking creates nothing."""
+    for folder in folders():
+        nearest = next(filter(os.path.exists, [folder, *folder.absolute().parents]))
+        if nearest.is_dir() and os.access(nearest, os.W_OK):
+            return folder
+    return None
 
 
 def _checksum(folder: Path, name: str, payload: bytes) -> bytes:
@@ -80,7 +95,10 @@ def _save(name: str, payload: bytes) -> None:
             return
 
 
-def _compile(name: str) -> Callable[..., Any]:
+def _compile(name: str) -> tuple[Callable[..., Any], bytes]:
+    """An entry point, and what the cache was offered of it."""
+    if config.DISABLE_JIT:
+        raise RuntimeError("fastnms's kernels only run compiled: unset NUMBA_DISABLE_JIT")
     from fastnms.cpu.compiler.jit import compile_entry
     from fastnms.cpu.kernels.entries import ENTRIES
 
@@ -88,8 +106,9 @@ def _compile(name: str) -> Callable[..., Any]:
     description = copy.copy(compiled.fndesc)
     description.typemap = description.calltypes = description.global_dict = None
     description.modname = __name__  # so that loading it imports no kernel
-    _save(name, pickle.dumps((compiled.library.serialize_using_object_code(), description)))
-    return compiled.entry_point
+    payload = pickle.dumps((compiled.library.serialize_using_object_code(), description))
+    _save(name, payload)
+    return compiled.entry_point, payload
 
 
 def load_or_compile(name: str) -> Callable[..., Any]:
@@ -97,8 +116,16 @@ def load_or_compile(name: str) -> Callable[..., Any]:
     with global_compiler_lock:
         found = find(name)
         if found is None:
-            return _compile(name)
+            return _compile(name)[0]
         code, description = pickle.loads(found[1])
         context = cpu_target.target_context
         library = context.codegen().unserialize_library(code)
         return context.get_executable(library, description, Environment({}))
+
+
+def bitcode(name: str) -> Bitcode:
+    """An entry point's bitcode, from the cache or else compiled."""
+    with global_compiler_lock:
+        _, payload = find(name) or _compile(name)
+    (_, _, (_, module)), description = pickle.loads(payload)
+    return Bitcode(module, description.llvm_cpython_wrapper_name, description.env_name)
