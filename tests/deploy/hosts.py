@@ -1,0 +1,232 @@
+"""Programs that fastnms must not upset. `python -m tests.deploy.hosts NAME` prints "ok" last."""
+
+import atexit
+import contextlib
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import fastnms
+from fastnms.cpu import loader
+
+CLASSES = 8
+
+
+def scene(seed, clusters=10_000):
+    """Enough for helper threads. Of each cluster's three equal boxes, the best is kept."""
+    random = np.random.default_rng(seed)
+    cluster = np.arange(clusters).repeat(3)
+    corner = 20 * np.stack(np.divmod(cluster, 100), axis=1)
+    boxes = np.hstack([corner, corner + 10]).astype(np.float32)
+    scores = random.permutation(len(boxes)).astype(np.float32)
+    best = 3 * np.arange(clusters) + scores.reshape(-1, 3).argmax(axis=1)
+    return boxes, scores, cluster % CLASSES, best[np.argsort(-scores[best])]
+
+
+def check(seed=0):
+    fastnms.set_num_threads(4)
+    boxes, scores, labels, expected = scene(seed)
+    assert np.array_equal(fastnms.batched_nms(boxes, scores, labels), expected)
+    return seed
+
+
+def use_helpers():
+    check()
+    assert threading.active_count() > 1
+
+
+def check_in_a_fork():
+    child = os.fork()
+    if child == 0:
+        signal.alarm(900)  # a child that hangs must not outlive the test
+        check(1)
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def eight_threads():
+    """They also race to load the kernel."""
+    start = threading.Barrier(8)
+
+    def caller(number):
+        start.wait()
+        for turn in range(10):
+            check(10 * number + turn)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(caller, range(8)))
+
+
+def fork_after_threads():
+    use_helpers()
+    check_in_a_fork()
+    check(2)
+
+
+def fork_during_calls():
+    use_helpers()
+    with ThreadPoolExecutor(1) as pool:
+        calls = pool.map(check, range(100))
+        for _ in range(5):
+            check_in_a_fork()
+        list(calls)
+
+
+def fork_while_loading():
+    from fastnms.cpu.compiler import cache
+
+    inside, find = threading.Event(), cache.find
+
+    def find_slowly(name):  # it runs under Numba's lock
+        if not inside.is_set():
+            inside.set()
+            time.sleep(0.5)
+        return find(name)
+
+    cache.find = find_slowly
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(check)
+        inside.wait()
+        check_in_a_fork()
+        first.result()
+
+
+def process_pools():
+    use_helpers()
+    for method in multiprocessing.get_all_start_methods():
+        with multiprocessing.get_context(method).Pool(2) as pool:
+            assert pool.map(check, range(4)) == [0, 1, 2, 3]
+
+
+class Checks:
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return check(index)
+
+
+def data_loader():
+    from torch.utils.data import DataLoader
+
+    use_helpers()
+    assert list(DataLoader(Checks(), batch_size=None, num_workers=2)) == [0, 1, 2, 3]
+
+
+def first_call_at_exit():
+    atexit.unregister(print)  # an exception at exit would leave the status at 0
+    atexit.register(lambda: print("ok" if check(1) else ""))
+
+
+def at_exit_after_threads():
+    first_call_at_exit()
+    use_helpers()
+
+
+def exit_during_calls():
+    def forever():
+        while True:
+            check()
+
+    use_helpers()
+    threading.Thread(target=forever, daemon=True).start()
+    time.sleep(0.1)
+
+
+def global_settings():
+    import numba
+    from numba.np.ufunc import parallel
+
+    def settings():
+        return (
+            {name: repr(value) for name, value in vars(numba.config).items() if name.isupper()},
+            parallel._is_initialized,
+            multiprocessing.get_start_method(allow_none=True),
+            dict(os.environ),
+            np.geterr(),
+            list(warnings.filters),
+            sys.getswitchinterval(),
+            sys.getrecursionlimit(),
+            [signal.getsignal(number) for number in signal.valid_signals()],
+        )
+
+    before = settings()
+    from fastnms.cpu.compiler import cache
+
+    use_helpers()
+    cache.folders = list  # so that the next call compiles
+    fastnms.box_iou([[0, 0, 1, 1]], [[0, 0, 1, 1]])
+    assert settings() == before
+
+
+def released_gil():
+    """With no forced switches, another thread runs during a kernel only if that lets it."""
+    sys.setswitchinterval(3600)
+    load, ticks, overlaps = loader.load, [], []
+
+    def tick():
+        while True:
+            ticks.append(time.sleep(0.0001))
+
+    def watched(kernel):
+        def call(*arguments):
+            before = len(ticks)
+            result = kernel(*arguments)
+            overlaps.append(len(ticks) > before)
+            return result
+
+        return call
+
+    loader.load = lambda name: watched(load(name))
+    boxes, scores, *_ = scene(0)
+    threading.Thread(target=tick, daemon=True).start()
+    for _ in range(200):
+        fastnms.nms(boxes, scores)
+    assert any(overlaps)
+
+
+def a_million_calls():
+    fastnms.set_num_threads(4)
+    large, small = scene(0)[:3], scene(0, clusters=4)[:3]
+    bad_box = small[0].copy()
+    bad_box[5] = np.inf
+    bad_score = np.where(np.arange(len(large[1])) == 7, np.nan, large[1])
+
+    def fail(*arguments):
+        with contextlib.suppress(ValueError):
+            fastnms.batched_nms(*arguments)
+            raise AssertionError("the input was accepted")
+
+    def thousands(count):
+        for _ in range(count):
+            for _ in range(978):
+                fastnms.batched_nms(*small)
+            for _ in range(10):
+                fail(bad_box, *small[1:])
+                fail(small[0], small[1][1:], small[2])
+            fail(large[0], bad_score, large[2])
+            fastnms.batched_nms(*large)
+        time.sleep(0.2)  # a helper may still hold the last call's arrays
+        gc.collect()
+        pages = int(Path("/proc/self/statm").read_text().split()[5])
+        references = [sys.getrefcount(array) for array in (*small, bad_box)]
+        return pages * os.sysconf("SC_PAGE_SIZE"), sys.getallocatedblocks(), references
+
+    before, after = thousands(100), thousands(1000)
+    assert after[0] - before[0] < 8e6, "bytes"
+    assert after[1] - before[1] < 500, "Python objects"
+    assert after[2] == before[2], "references to the input"
+
+
+if __name__ == "__main__":
+    atexit.register(print, "ok")
+    globals()[sys.argv[1]]()

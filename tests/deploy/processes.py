@@ -1,0 +1,51 @@
+"""Runs Python in another process, as an install, a host program or a user's shell would."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, cwd=ROOT, env=None, succeeds=True):
+    """`env` changes the environment, and None in it unsets a variable."""
+    merged = os.environ | {"PYTEST_ADDOPTS": None, "PYTHONPATH": None} | (env or {})
+    done = subprocess.run(
+        command,
+        cwd=cwd,
+        env={name: str(value) for name, value in merged.items() if value is not None},
+        capture_output=True,
+        text=True,
+        timeout=1800,
+    )
+    assert done.returncode == (0 if succeeds else 1), done.stdout + done.stderr
+    return done
+
+
+def python(*arguments, **options):
+    return run(sys.executable, *arguments, **options)
+
+
+def _require(found, name):
+    if not found:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is not installed")
+
+
+def needs_package(name):
+    _require(find_spec(name), name)
+
+
+def needs_program(name):
+    _require(shutil.which(name), name)
+
+
+def new_venv(folder, *requirements):
+    """The `bin` of a fresh environment that holds these requirements."""
+    python("-m", "venv", folder)
+    run(folder / "bin" / "python", "-m", "pip", "install", "-q", *requirements, cwd=folder)
+    return folder / "bin"

@@ -1,0 +1,215 @@
+"""The disk cache in the places where Numba's own fails. Each case has its own copy of fastnms."""
+
+import ast
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.deploy.processes import ROOT, needs_program, run
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sets up Linux's limits and paths")
+
+# box_iou, for its kernel compiles in a moment.
+CALL = """
+import sys, numpy, fastnms
+boxes = numpy.array([[0, 0, 10, 10], [0, 0, 10, 5]], {dtype!r})
+assert fastnms.box_iou(boxes, boxes).tolist() == [[1, 0.5], [0.5, 1]]
+print("compiled" if "fastnms.cpu.kernels" in sys.modules else "loaded")
+"""
+
+# The real command on the two entries that CALL uses.
+WARMUP = """
+import numpy, fastnms
+from fastnms.cpu import loader
+from fastnms.tools.cli import main
+names = []
+loader.load = lambda name: names.append(name) or (lambda *_: 0)
+for dtype in "f4", "f8":
+    fastnms.box_iou(numpy.ones((1, 4), dtype), numpy.ones((1, 4), dtype))
+loader.entry_names = lambda: names
+raise SystemExit(main(["warmup", "--jobs", "2"]))
+"""
+
+# Writes stop partway, as they do when a disk fills up.
+FULL_DISK = """
+import resource
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+"""
+
+
+class Install:
+    """A folder with the package and a home in it."""
+
+    def __init__(self, root):
+        self.root, self.package, self.home = root, root / "fastnms", root / "home"
+        self.launcher = []
+        self.env = {"HOME": self.home, "XDG_CACHE_HOME": None, "NUMBA_CACHE_DIR": None}
+
+    def python(self, *arguments, succeeds=True):
+        command = *self.launcher, sys.executable, "-B", *arguments
+        return run(*command, cwd=self.root, env=self.env, succeeds=succeeds)
+
+    def call(self, setup="", dtype="float32"):
+        done = self.python("-c", setup + CALL.format(dtype=dtype))
+        assert done.stderr == ""
+        return done.stdout.strip()
+
+    def info(self):
+        return self.python("-m", "fastnms", "info").stdout
+
+    def entries(self):
+        return sorted(self.root.glob("**/fastnms-*/*"))
+
+    def lock(self, folder):
+        for path in [folder, *folder.rglob("*")]:
+            path.chmod(0o555)
+        if os.geteuid() == 0:  # take away root's power to ignore permissions
+            needs_program("setpriv")
+            self.launcher = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+        attempt = self.python("-c", f"open({str(folder / 'new')!r}, 'w')", succeeds=False)
+        assert "PermissionError" in attempt.stderr
+
+
+def fresh_install(root):
+    shutil.copytree(
+        ROOT / "fastnms", root / "fastnms", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    (root / "home").mkdir()
+    return Install(root)
+
+
+@pytest.fixture
+def cold(tmp_path):
+    return fresh_install(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def filled(tmp_path_factory):
+    install = fresh_install(tmp_path_factory.mktemp("filled"))
+    assert install.call() == "compiled"
+    return install
+
+
+@pytest.fixture
+def warm(filled, tmp_path):
+    """An install whose cache was filled elsewhere, as in an image build."""
+    return Install(shutil.copytree(filled.root, tmp_path / "moved"))
+
+
+def test_a_call_compiles_only_its_own_kernel_and_only_once(warm):
+    assert len(warm.entries()) == 1
+    assert warm.call() == "loaded"
+    assert "cache    1 of" in warm.info()
+
+
+def test_read_only_with_no_cache(cold):
+    cold.lock(cold.root)
+    assert cold.call() == "compiled"
+    assert "no folder is writable" in cold.info()
+    assert "NUMBA_CACHE_DIR" in cold.python("-c", WARMUP, succeeds=False).stderr
+
+
+def test_read_only_with_a_filled_cache(warm):
+    warm.lock(warm.root)
+    assert warm.call() == "loaded"
+
+
+def test_read_only_package_caches_in_the_home(cold):
+    cold.lock(cold.package)
+    assert [cold.call(), cold.call()] == ["compiled", "loaded"]
+    assert [entry.is_relative_to(cold.home) for entry in cold.entries()] == [True]
+
+
+def test_a_user_with_no_home_leaves_nothing_in_the_working_directory(cold):
+    cold.lock(cold.package)
+    cold.env["HOME"] = None
+    assert cold.call("import pwd; pwd.getpwuid = {}.__getitem__") == "compiled"
+    assert cold.entries() == []
+
+
+def test_full_disk(cold):
+    assert cold.call(FULL_DISK) == "compiled"
+    assert cold.entries() == []
+    assert "has room" in cold.python("-c", FULL_DISK + WARMUP, succeeds=False).stderr
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: data[: len(data) // 2], lambda data: data[:999] + bytes(4096) + data[5095:]],
+    ids=["truncated", "zeroed"],
+)
+def test_a_damaged_entry_heals(warm, damage):
+    (entry,) = warm.entries()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [warm.call(), warm.call()] == ["compiled", "loaded"]
+
+
+def test_an_entry_under_another_name_is_not_run(warm):
+    (entry,) = warm.entries()
+    crossed = entry.with_name(entry.name.replace("float32", "float64"))
+    shutil.copy(entry, crossed)
+    assert warm.call(dtype="float64") == "compiled"
+
+
+@pytest.mark.parametrize("package", ["fastnms", "numba"])
+def test_an_upgrade_compiles_anew(warm, package):
+    assert warm.call(f"import {package}; {package}.__version__ += '.1'") == "compiled"
+
+
+def imported_by(path, root, found):
+    """The package's source files that a file imports from, directly or not."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("fastnms."):
+            module = root.joinpath(*node.module.split("."))
+            named = [module / f"{name.name}.py" for name in node.names]
+            sources = [*named, module.with_suffix(".py"), module / "__init__.py"]
+            for source in filter(os.path.exists, sources):
+                if source not in found:
+                    found.add(source)
+                    imported_by(source, root, found)
+    return found
+
+
+EDIT_EACH = """
+import sys
+from fastnms.cpu.compiler import cache
+for path in sys.argv[1:]:
+    before = cache.folders()
+    with open(path, "a") as source:
+        source.write("# edited\\n")
+    cache.folders.cache_clear()
+    assert not set(before) & set(cache.folders()), path
+"""
+
+
+def test_an_edit_to_any_kernel_file_compiles_anew(warm):
+    entries = warm.package / "cpu" / "kernels" / "entries.py"
+    sources = imported_by(entries, warm.root, {entries})
+    assert warm.package / "rules" / "formulas.py" in sources
+    warm.python("-c", EDIT_EACH, *sources)
+    assert warm.call() == "compiled"
+
+
+def test_processes_that_fill_it_at_once(cold):
+    dtypes = ["float32", "float64"] * 2
+    with ThreadPoolExecutor(len(dtypes)) as pool:
+        list(pool.map(lambda dtype: cold.call(dtype=dtype), dtypes))
+    assert len(cold.entries()) == 2
+    assert [cold.call(dtype="float32"), cold.call(dtype="float64")] == ["loaded", "loaded"]
+
+
+def test_warmup_fills_the_chosen_folder(cold):
+    cold.env["NUMBA_CACHE_DIR"] = chosen = cold.root / "chosen"
+    done = cold.python("-c", WARMUP)
+    assert "[2/2]" in done.stderr and str(chosen) in done.stdout
+    assert [entry.is_relative_to(chosen) for entry in cold.entries()] == [True, True]
+    assert cold.call(dtype="float64") == "loaded"
+
+
+def test_a_disabled_jit_is_named(cold):
+    cold.env["NUMBA_DISABLE_JIT"] = 1
+    failed = cold.python("-c", CALL.format(dtype="float32"), succeeds=False)
+    assert "unset NUMBA_DISABLE_JIT" in failed.stderr
