@@ -154,7 +154,7 @@ def test_an_entry_under_another_name_is_not_run(warm):
     assert warm.call(dtype="float64") == "compiled"
 
 
-@pytest.mark.parametrize("package", ["fastnms", "numba"])
+@pytest.mark.parametrize("package", ["numba", "llvmlite"])
 def test_an_upgrade_compiles_anew(warm, package):
     assert warm.call(f"import {package}; {package}.__version__ += '.1'") == "compiled"
 

@@ -25,8 +25,6 @@ from numba.core.environment import Environment
 from numba.core.registry import cpu_target
 from numba.misc.appdirs import user_cache_dir
 
-import fastnms
-
 _PACKAGE = Path(__file__).parents[2]
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
@@ -43,12 +41,14 @@ class Bitcode(NamedTuple):
 def folders() -> list[Path]:
     """Where entries are looked for, in order. They are written to the first that allows it."""
     stamp = hashlib.sha256()
-    for source in sorted([*_PACKAGE.glob("cpu/**/*.py"), *_PACKAGE.glob("rules/*.py")]):
-        stamp.update(source.read_bytes())
-    versions = [package.__version__ for package in (fastnms, numba, llvmlite)]
+    # Some images ship each .pyc in place of its .py.
+    for source in sorted([*_PACKAGE.glob("cpu/**/*.py*"), *_PACKAGE.glob("rules/*.py*")]):
+        if source.parent.name != "__pycache__":
+            stamp.update(source.read_bytes())
+    versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
     cpu = cpu_target.target_context.codegen().magic_tuple()
     options = bool(config.BOUNDSCHECK), int(config.OPT)
-    stamp.update(repr((sys.implementation.cache_tag, versions, cpu, options)).encode())
+    stamp.update(repr((versions, cpu, options)).encode())
 
     roots = [_PACKAGE / "__pycache__", Path(user_cache_dir("fastnms", appauthor=False))]
     if config.CACHE_DIR:
