@@ -4,7 +4,7 @@ The JIT compiles for the CPU that it runs on. An exported build can be moved to 
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable
 from types import ModuleType
 
 
@@ -40,11 +40,11 @@ def masks() -> dict[str, int]:
     return {"x86_64": _X86, "aarch64": _ARM, "arm64": _ARM}.get(machine, {})
 
 
-def describe_vectors(features: Collection[str]) -> str:
+def describe_vectors(has: Callable[[str], bool]) -> str:
     if masks() is not _X86:
         return "128 bits (NEON)" if masks() is _ARM else "unknown"
     widest = {"avx512f": "512 bits (AVX-512)", "avx2": "256 bits (AVX2)", "avx": "256 bits (AVX)"}
-    return next((text for name, text in widest.items() if name in features), "128 bits (SSE)")
+    return next((text for name, text in widest.items() if has(name)), "128 bits (SSE)")
 
 
 def missing_features(build: ModuleType) -> list[str]:

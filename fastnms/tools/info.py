@@ -23,7 +23,7 @@ def _of_an_export() -> Lines:
     yield "kernels", f"exported for {build.CPU}; they need no Numba and no cache"
     if missing := features.missing_features(build):
         yield "", f"they cannot run on this CPU, which lacks {', '.join(missing)}"
-    yield "vectors", features.describe_vectors(build.FEATURES.split())
+    yield "vectors", features.describe_vectors(lambda name: name in build.FEATURES.split())
 
 
 def _of_the_jit() -> Lines:
@@ -34,7 +34,7 @@ def _of_the_jit() -> Lines:
 
     yield "Numba", f"{numba.__version__} (llvmlite {llvmlite.__version__})"
     yield "kernels", f"compiled on first use, for {target.target().cpu}"
-    yield "vectors", features.describe_vectors(target.features())
+    yield "vectors", features.describe_vectors(target.has)
 
     names, writable = loader.entry_names(), cache.writable_folder()
     held = Counter(found[0] for name in names if (found := cache.find(name)))

@@ -37,7 +37,7 @@ def map_entries(
     function: Callable[[str], Result], names: list[str], jobs: int, environment: Mapping[str, str]
 ) -> dict[str, Result]:
     """`function(name)` for each name, in processes that read `environment` on importing Numba."""
-    from concurrent.futures import ProcessPoolExecutor, as_completed
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
     from multiprocessing import get_context
 
     pool = ProcessPoolExecutor(jobs, get_context("spawn"), _adopt, (environment,))
@@ -47,6 +47,8 @@ def map_entries(
         for future in as_completed(running):
             results[running[future]] = future.result()
             print(f"[{len(results)}/{len(names)}] {running[future]}", file=sys.stderr)
+    except BrokenExecutor:
+        sys.exit("fastnms: a compiling process died. If memory ran out, lower --jobs.")
     finally:
         pool.shutdown(cancel_futures=True)
     return results

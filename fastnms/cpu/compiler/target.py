@@ -9,14 +9,14 @@ from numba.core.registry import cpu_target
 from fastnms.cpu.features import masks
 
 _PROBE = """
-define internal void @"needs {name}"(i8* %flag) "target-features"="{features}" {{
-  store volatile i8 0, i8* %flag
+define internal void @callee(i8* %%flag) "target-features"="%s" {
+  store volatile i8 0, i8* %%flag
   ret void
-}}
-define void @"tries {name}"(i8* %flag) {{
-  call void @"needs {name}"(i8* %flag)
+}
+define weak void @fastnms_probe(i8* %%flag) {
+  call void @callee(i8* %%flag)
   ret void
-}}
+}
 """
 
 
@@ -38,25 +38,21 @@ def machine() -> llvm.TargetMachine:
     )
 
 
-def features() -> list[str]:
-    """Which of the optional instruction sets the target has.
+def has(feature: str) -> bool:
+    """Whether the target has an instruction set.
 
     llvmlite cannot list what a CPU's name implies. But LLVM inlines a function only into a caller
-    that has all of its features, so we offer it one function per feature and see which are left.
+    that has all of its features, so we offer it one that adds this feature, and see if it is left.
     """
     triple, _, adjustments = target()
-    probes = [
-        _PROBE.format(name=name, features=f"{adjustments},+{name}".lstrip(",")) for name in masks()
-    ]
-    module = llvm.parse_assembly("".join(probes))
+    module = llvm.parse_assembly(_PROBE % f"{adjustments},+{feature}".lstrip(","))
     module.triple = triple
     with global_compiler_lock:
-        library = cpu_target.target_context.codegen().create_library("features")
+        library = cpu_target.target_context.codegen().create_library("probe")
         library.add_llvm_module(module)
         library.finalize()
-    left = {function.name for function in library.get_defined_functions()}
-    return [name for name in masks() if f"needs {name}" not in left]
+    return "callee" not in {function.name for function in library.get_defined_functions()}
 
 
 if __name__ == "__main__":  # LLVM ends the process on a CPU that it does not know
-    print(target().cpu, *features())
+    print(target().cpu, *filter(has, masks()))
