@@ -75,8 +75,9 @@ def run(options: argparse.Namespace) -> int:
             objects = workers.map_entries(_object_code, names, options.jobs, settings)
             for name, code in objects.items():
                 (folder / f"{name}.o").write_bytes(code)
-            module = extension.link(folder)
-        print(wheel.write(options.out, cpu, {f"fastnms/cpu/{extension.FILE_NAME}": module}))
+            module = {f"fastnms/cpu/{extension.FILE_NAME}": extension.link(folder)}
+            made = wheel.write(folder, cpu, module)
+            print(made.replace(options.out / made.name))  # so that no partial wheel is left
     except (extension.BuildError, OSError) as error:
         sys.exit(f"fastnms: {error}")
     return 0
