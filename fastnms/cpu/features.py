@@ -3,13 +3,17 @@
 The JIT compiles for the CPU that it runs on. An exported build can be moved to another one.
 """
 
+import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import cache
 from types import ModuleType
+
+_OSXSAVE, _AT_HWCAP, _AT_HWCAP2 = 27, 16, 26
 
 
 def _bits(word: int, **positions: int) -> dict[str, int]:
-    """Masks into `capabilities()` of extension.c, by the features' names in LLVM."""
+    """Masks into `capabilities`, by the features' names in LLVM."""
     return {name.replace("_", "."): 1 << 64 * word + bit for name, bit in positions.items()}
 
 
@@ -47,10 +51,40 @@ def describe_vectors(has: Callable[[str], bool]) -> str:
     return next((text for name, text in widest.items() if has(name)), "128 bits (SSE)")
 
 
+def _ask_x86(library: ctypes.CDLL) -> list[int]:
+    def cpuid(leaf: int, part: int = 0) -> list[int]:
+        registers = (ctypes.c_uint32 * 4)()
+        library.fastnms_cpuid(ctypes.c_uint32(leaf), part, registers)
+        return list(registers)
+
+    # Past its last leaf, a CPU answers with something else.
+    basic, extended = cpuid(1), cpuid(0x80000001)
+    newer = cpuid(7) if cpuid(0)[0] >= 7 else [0] * 4
+    newest = cpuid(7, 1) if newer[0] >= 1 else [0] * 4
+    saved = library.fastnms_xgetbv() & 0xFFFFFFFF if basic[2] >> _OSXSAVE & 1 else 0
+    return [basic[2], *newer[1:], newest[0], newest[3], extended[2], saved]
+
+
+def _ask_arm(library: ctypes.CDLL) -> list[int]:
+    library.getauxval.restype = ctypes.c_ulong
+    return [library.getauxval(ctypes.c_ulong(kind)) for kind in (_AT_HWCAP, _AT_HWCAP2)]
+
+
+@cache
+def capabilities(build: ModuleType) -> int:
+    """What this CPU offers, as 64-bit words in one number."""
+    on_x86 = masks() is _X86
+    words = _ask_x86(ctypes.CDLL(build.__file__)) if on_x86 else _ask_arm(ctypes.CDLL(None))
+    return sum(word << 64 * number for number, word in enumerate(words))
+
+
+def lacking(wanted: Collection[str], present: int) -> list[str]:
+    return [name for name, mask in masks().items() if name in wanted and mask & ~present]
+
+
 def missing_features(build: ModuleType) -> list[str]:
     """What an exported build may use and this CPU lacks."""
-    present, wanted = int.from_bytes(build.capabilities(), "little"), build.FEATURES.split()
-    return [name for name, mask in masks().items() if name in wanted and mask & ~present]
+    return lacking(build.FEATURES.split(), capabilities(build))
 
 
 def require_exported_features(build: ModuleType) -> None:

@@ -71,7 +71,7 @@ def run(options: argparse.Namespace) -> int:
         options.out.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=options.out) as scratch:
             folder = Path(scratch)
-            extension.compile_module(folder, names, cpu, features)  # first: it fails soonest
+            extension.start_module(folder, names, cpu, features)  # first: it fails soonest
             objects = workers.map_entries(_object_code, names, options.jobs, settings)
             for name, code in objects.items():
                 (folder / f"{name}.o").write_bytes(code)

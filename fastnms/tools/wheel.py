@@ -8,8 +8,6 @@ import zipfile
 from importlib import metadata
 from pathlib import Path
 
-import numpy as np
-
 import fastnms
 
 _PACKAGE = Path(fastnms.__file__).parent
@@ -30,13 +28,11 @@ def _license() -> str:
 
 
 def _description(version: str, tag: str) -> dict[str, str]:
-    # A module built against NumPy 2 also runs on NumPy 1, but not the other way round.
-    numpy_limit = int(np.__version__.partition(".")[0]) + 1
     return {
         "METADATA": (
             f"Metadata-Version: 2.1\nName: fastnms\nVersion: {version}\n"
             "Summary: Exact non-maximum suppression, compiled ahead of time\nLicense: MIT\n"
-            f"Requires-Python: >=3.10\nRequires-Dist: numpy>=1.26,<{numpy_limit}\n"
+            "Requires-Python: >=3.10\nRequires-Dist: numpy>=1.26\n"
         ),
         "WHEEL": f"Wheel-Version: 1.0\nGenerator: fastnms\nRoot-Is-Purelib: false\nTag: {tag}\n",
         "entry_points.txt": "[console_scripts]\nfastnms = fastnms.tools.cli:main\n",

@@ -4,7 +4,6 @@ import os
 import platform
 import shutil
 import sys
-from types import SimpleNamespace
 
 import pytest
 
@@ -62,8 +61,7 @@ def test_the_features_of_a_named_cpu(cpu, adjustments, has, lacks):
 
 @on_x86
 def test_avx_counts_only_if_the_system_saves_its_registers():
-    build = SimpleNamespace(FEATURES="sse4.2 avx", capabilities=lambda: b"\xff" * 56 + bytes(8))
-    assert features.missing_features(build) == ["avx"]
+    assert features.lacking(["sse4.2", "avx"], 2 ** (64 * 7) - 1) == ["avx"]
 
 
 @pytest.fixture(scope="module")
@@ -116,11 +114,10 @@ class TestTheWheel:
     def test_reads_this_cpu_as_llvm_does(self, device):
         from llvmlite import binding as llvm
 
-        code = "from fastnms.cpu import _exported; print(_exported.capabilities().hex())"
-        words = bytes.fromhex(device("python", "-c", code).stdout)
+        code = "from fastnms.cpu import _exported as e, features as f; print(f.capabilities(e))"
+        present = int(device("python", "-c", code).stdout)
         known = {k: has for k, has in llvm.get_host_cpu_features().items() if k in features.masks()}
-        build = SimpleNamespace(FEATURES=" ".join(known), capabilities=lambda: words)
-        assert set(features.missing_features(build)) == {k for k in known if not known[k]}
+        assert set(features.lacking(known, present)) == {k for k in known if not known[k]}
 
     @on_x86
     def test_an_older_cpu_gets_an_error_and_not_a_signal(self, device):

@@ -9,19 +9,16 @@ import os
 import shlex
 import shutil
 import subprocess
-import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
 from llvmlite import binding as llvm
 
-from fastnms.cpu.compiler import cache, target
+from fastnms.cpu.compiler import cache, runtime, target
 
 FILE_NAME = "_exported.abi3.so"
 
-_SOURCE = Path(__file__).with_suffix(".c")
-_PACKAGES = "on Debian: apt install gcc python3-dev"
+_PACKAGES = "on Debian: apt install gcc"
 
 
 class BuildError(Exception):
@@ -29,7 +26,7 @@ class BuildError(Exception):
 
 
 def object_code(name: str) -> bytes:
-    """An entry point, with the symbols that extension.c expects and no others."""
+    """An entry point, with the symbols that `runtime` expects and no others."""
     code = cache.bitcode(name)
     module = llvm.parse_bitcode(code.module)
     public = {code.wrapper: f"fastnms_{name}", code.environment: f"fastnms_{name}_environment"}
@@ -45,27 +42,30 @@ def _cc(*arguments: str | Path) -> None:
     program, *options = shlex.split(os.environ.get("CC", "")) or ["cc"]
     if shutil.which(program) is None:
         raise BuildError(
-            f"export needs a C compiler, and there is no {program!r}: "
+            f"export needs a C compiler to link with, and there is no {program!r}: "
             f"install one ({_PACKAGES}), or name it in CC"
         )
     done = subprocess.run([program, *options, *arguments], capture_output=True, text=True)
     if done.returncode:
         raise BuildError(
-            f"export needs a working C compiler and Python's headers ({_PACKAGES}), "
+            f"export needs a working C compiler to link with ({_PACKAGES}), "
             f"but {program} failed:\n{done.stderr.strip()}"
         )
 
 
-def compile_module(folder: Path, names: Iterable[str], cpu: str, features: Iterable[str]) -> None:
-    """Leave the module's own object file in `folder`."""
-    (folder / "build.h").write_text(
-        f'#define CPU "{cpu}"\n'
-        f'#define FEATURES "{" ".join(features)}"\n'
-        f"#define EACH_ENTRY(X) {' '.join(f'X({name})' for name in names)}\n"
+def start_module(folder: Path, names: Sequence[str], cpu: str, features: Iterable[str]) -> None:
+    """Leave the module's own object file in `folder`, and make sure that it can be linked.
+
+    It is for the architecture's baseline, so that it can be imported to ask if the CPU will do.
+    """
+    triple = target.target().triple
+    source = runtime.build(triple, names, {"CPU": cpu, "FEATURES": " ".join(features)})
+    llvm.initialize_native_asmparser()
+    baseline = llvm.Target.from_triple(triple).create_target_machine(
+        reloc="pic", codemodel="default"
     )
-    headers = folder, np.get_include(), *map(sysconfig.get_path, ("include", "platinclude"))
-    includes = [f"-I{path}" for path in headers]
-    _cc("-c", "-O2", "-fPIC", *includes, _SOURCE, "-o", folder / "_module.o")
+    (folder / "_module.o").write_bytes(baseline.emit_object(llvm.parse_assembly(source)))
+    _cc("-shared", folder / "_module.o", "-o", folder / FILE_NAME)
 
 
 def link(folder: Path) -> bytes:
@@ -75,5 +75,5 @@ def link(folder: Path) -> bytes:
     try:
         ctypes.PyDLL(str(library))  # Python's symbols are left open, so only loading tells
     except OSError as error:
-        raise BuildError(f"the kernels need something that extension.c lacks: {error}") from None
+        raise BuildError(f"the kernels need something that runtime.py lacks: {error}") from None
     return library.read_bytes()
