@@ -94,7 +94,7 @@ def sort(items: Span, spare: Span) -> int:
     low = high = items[0]
     for i in range(count):
         low, high = min(low, items[i]), max(high, items[i])
-    width = min(bit_length(count) + 7, MAX_RADIX_BITS)
+    width = min(bit_length(count) + 6, MAX_RADIX_BITS)
     shift = max(bit_length(high - low) - width, 0)
     radix_sort(items, spare, low, shift, width)
 
@@ -141,17 +141,12 @@ def radix_sort(items: Span, spare: Span, base: int, shift: int, width: int) -> N
         key = (items[i] - base) >> shift
         low_starts[key & mask] += 1
         high_starts[key >> digit] += 1
-    counts_to_starts(part(low_starts, 0, mask + 1))
-    counts_to_starts(part(high_starts, 0, mask + 1))
+    low = high = 0
+    for value in range(mask + 1):
+        low_starts[value], low = low, low + low_starts[value]
+        high_starts[value], high = high, high + high_starts[value]
     _scatter(items, spare, low_starts, base, shift, mask)
     _scatter(part(spare, 0, len(items)), items, high_starts, base, shift + digit, mask)
-
-
-@kernel
-def counts_to_starts(counts: Span) -> None:
-    start = 0
-    for i in range(len(counts)):
-        counts[i], start = start, start + counts[i]
 
 
 @kernel
