@@ -39,6 +39,12 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize(("setting", "path", "contender"), cases)
 
 
+def _greedy(boxes, scores, labels, threshold):
+    if labels is None:
+        return partial(fastnms.nms, boxes, scores, threshold)
+    return partial(fastnms.batched_nms, boxes, scores, labels, threshold)
+
+
 def test_core(race, setting, path, contender):
     images, threshold, (library, way) = workloads.load(path), HEADLINE[setting], contender
     if threshold is None:
@@ -47,7 +53,7 @@ def test_core(race, setting, path, contender):
             partial(fastnms.soft_nms, b, s, labels=labels, method=method) for b, s, labels in images
         ]
     else:
-        ours = [partial(fastnms.nms, b, s, threshold, labels=labels) for b, s, labels in images]
+        ours = [_greedy(*image, threshold) for image in images]
     run = partial(race, setting, path.stem, f"{library}, {way}" if way else library)
     if library == OURS:
         # Greedy NMS on a few dozen boxes times the call rather than the algorithm.

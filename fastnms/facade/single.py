@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fastnms.cpu import suppress
 from fastnms.facade import diagnosis
 from fastnms.facade.arrays import (
     NUMPY,
@@ -35,21 +36,19 @@ def _suppress(
     name: str,
 ) -> Any:
     """The indices, and the decayed scores or None. `name` is what the caller calls the labels."""
-    if device is None and is_ready(boxes, scores, labels, rule):
-        place = NUMPY
-    else:
+    place = NUMPY
+    if device is not None or not is_ready(boxes, scores, labels, rule):
         place = locate(device, boxes, scores, labels)
-        boxes, scores, labels = take_image(
-            place, boxes, scores, labels, rule, ("boxes", "scores", name)
-        )
+        names = "boxes", "scores", name
+        boxes, scores, labels = take_image(place, boxes, scores, labels, rule, names)
     try:
-        found = place.target.suppress(boxes, scores, labels, rule)
+        if place is NUMPY:
+            return suppress(boxes, scores, labels, rule)
+        rows, decayed = place.target.suppress(boxes, scores, labels, rule)
     except BadValues:
         with diagnosis.of_refusal():
             diagnosis.check_image(place.to_numpy(boxes), place.to_numpy(scores), rule)
-    if place is NUMPY:
-        return found
-    return place.give(found[0]), None if found[1] is None else place.give(found[1])
+    return place.give(rows), None if decayed is None else place.give(decayed)
 
 
 def nms(

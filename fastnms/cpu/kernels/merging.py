@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastnms.cpu.compiler.jit import inline
-from fastnms.cpu.compiler.spans import same_type
+from fastnms.cpu.compiler.spans import Span, part, same_type, span
 from fastnms.cpu.kernels.blocks import to_corners
 from fastnms.cpu.limits import BAD_VALUES
 from fastnms.rules.formulas import Box
@@ -13,7 +13,8 @@ from fastnms.rules.formulas import Box
 
 @inline
 def _corners_of(boxes: Any, row: int, box_format: int) -> Box:
-    values = boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
+    at = np.uint64(row)  # which spares the test for a negative index
+    values = boxes[at, 0], boxes[at, 1], boxes[at, 2], boxes[at, 3]
     return to_corners(values, box_format, same_type(0.5, boxes))
 
 
@@ -33,36 +34,37 @@ def merge(
     `groups` is the leading rows, each row's leader, and room for a number per row. `sums`,
     `[K, 6]`, starts at zero, and gets what `_add` describes.
     """
-    rows, leaders, places = groups
+    rows, leaders, places = span(groups[0]), span(groups[1]), span(groups[2])
     for place in range(len(rows)):
         places[rows[place]] = place
     _gather_corners(boxes, rows, box_format, out)
     for row in range(len(leaders)):
-        if not (union or 0 <= scores[row] < np.inf):
+        score, leader = scores[row], leaders[row]
+        if not (union or 0 <= score < np.inf):
             return BAD_VALUES
-        leader = leaders[row]
         if leader >= 0:
             corners, place = _corners_of(boxes, row, box_format), places[leader]
+            box = part(span(out), 4 * place, 4 * place + 4)
             if union:
-                _enclose(out[place], corners)
+                _enclose(box, corners)
             else:
-                weight = np.float64(scores[row]) / scores[leader] if scores[row] > 0 else 0.0
-                _add(sums[place], out[place], corners, weight)
-    for place in range(len(out)):
-        if sums[place, 4] > 0:
-            for side in range(4):
-                out[place, side] += sums[place, side] / sums[place, 4]
+                weight = np.float64(score) / scores[np.uint64(leader)] if score > 0 else 0.0
+                _add(part(span(sums), 6 * place, 6 * place + 6), box, corners, weight)
+    for place in range(0 if union else len(out)):
+        share = 1 / max(sums[place, 4], 1)  # the leader alone weighs 1, unless all weigh nothing
+        for side in range(4):
+            out[place, side] += sums[place, side] * share
     return 0
 
 
 @inline
-def _enclose(box: Any, corners: Box) -> None:
+def _enclose(box: Span, corners: Box) -> None:
     box[0], box[1] = min(box[0], corners[0]), min(box[1], corners[1])
     box[2], box[3] = max(box[2], corners[2]), max(box[3], corners[3])
 
 
 @inline
-def _add(sums: Any, leader: Any, corners: Box, weight: float) -> None:
+def _add(sums: Span, leader: Span, corners: Box, weight: float) -> None:
     """Sum the four weighted distances from the leader's sides, the weights, and the boxes.
 
     Distances lose nothing far from the origin, and weights of at most 1 cannot overflow.
