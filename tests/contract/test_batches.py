@@ -138,6 +138,17 @@ def test_one_score_among_many_low_ones_is_found_anywhere(layout, dtype, threshol
             fastnms.multiclass_nms(boxes, scores, score_threshold=threshold)
 
 
+@pytest.mark.parametrize("shape", [(300, 32), (700, 13)])
+def test_any_number_of_candidates_around_the_first_room(shape):
+    """The list of candidates starts with room for two a row and 4096 more, and then grows."""
+    boxes = scenes.make(shape[0], "disjoint")[0]
+    room = 2 * shape[0] + 4096
+    for count in range(room - 2, room + 20):
+        scores = (np.arange(np.prod(shape)) < count).astype(np.float32).reshape(shape)
+        found = fastnms.multiclass_nms(boxes, scores, score_threshold=0.5)
+        assert_array_equal(found.indices * shape[1] + found.labels, np.arange(count))
+
+
 def test_every_float16_is_widened_exactly():
     values = np.arange(2**16, dtype=np.uint16).view(np.float16)
     scores = values[~np.isnan(values)][None]

@@ -1,5 +1,8 @@
 """What every function does with odd input and with bad input."""
 
+import threading
+import time
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
@@ -142,6 +145,48 @@ def test_a_low_max_output_hides_no_bad_box():
     boxes[scores.argmin(), 0] = np.nan
     with pytest.raises(ValueError, match=f"row {scores.argmin()}"):
         fastnms.nms(boxes, scores, max_output=1)
+
+
+def test_a_score_that_changes_during_a_call_gives_a_result_or_an_error():
+    boxes, scores, _ = scenes.make(20_000, "disjoint")
+    expected, done = fastnms.nms(boxes, scores, max_output=50), threading.Event()
+    row, lowest = scores.argmin(), scores.min()
+
+    def spoil():
+        while not done.wait(1e-4):
+            scores[row] = lowest if np.isnan(scores[row]) else np.nan
+
+    thread = threading.Thread(target=spoil)
+    thread.start()
+    try:
+        for _ in range(1000):
+            try:
+                kept = fastnms.nms(boxes, scores, max_output=50)
+            except ValueError:
+                continue
+            assert_array_equal(kept, expected)
+    finally:
+        done.set()
+        thread.join()
+
+
+@pytest.mark.parametrize("name", ["nms", "fusion"])
+def test_long_boxes_without_area_slow_no_search(name):
+    count, rng = 60_000, np.random.default_rng(0)
+    low = rng.uniform(0, 2500, (count, 2))
+    points = np.hstack([low, low + 3]).astype(np.float32)
+    points[::4, 2:] = points[::4, :2]
+    lines, scores = points.copy(), rng.random(count, np.float32)
+    lines[::8] += np.float32([-5000, 0, 5000, 0])
+    lines[4::8] += np.float32([0, -5000, 0, 5000])
+
+    def timed(boxes):
+        start = time.process_time()
+        found = fastnms.nms(boxes, scores) if name == "nms" else _fusion(boxes, scores)[1]
+        return time.process_time() - start, found
+
+    assert_array_equal(timed(lines)[1], timed(points)[1])
+    assert min(timed(lines)[0] for _ in range(3)) < 5 * timed(points)[0] + 0.05
 
 
 def test_box_iou_names_the_bad_argument():

@@ -150,12 +150,6 @@ def repeat(call: Call, value: Value, like: Value) -> Value:
     return _operand(call, value, 0, call.returns)
 
 
-@primitive(lambda: LanesType(types.int32))
-def lane_numbers(call: Call) -> Value:
-    """0, 1, ... 15."""
-    return call.llvm(call.returns)(list(range(LANES)))
-
-
 @primitive(lambda _, like: LanesType(scalar_type(like)))
 def convert(call: Call, values: Value, like: Value) -> Value:
     """Like `astype`. A float that becomes an integer must fit."""

@@ -97,7 +97,7 @@ def find_candidates(
         return NO_MEMORY
     hit_rows, arena = take(memory, np.int32, room)
     hit_classes, arena = take(arena, np.int32, room)
-    hit_scores, arena = take(arena, values, room)
+    hit_scores, arena = take(arena, values, room + LANES)  # `_choose` pads them
     weights, arena = take(arena, values, rows + LANES if objectness.size else 0)
     hits = _Hits(hit_rows, hit_classes, hit_scores)
     by_class = classes < LANES or (
@@ -231,7 +231,7 @@ def _read(
 
 @inline
 def _append_all(head: _Head, hits: _Hits, count: int, place: Any, scores: Lanes, above: int) -> int:
-    if count + LANES > len(hits.scores):
+    if count + LANES > len(hits.rows):
         return NO_ROOM
     line, at = place
     along, across = (hits.rows, hits.classes) if head.by_class else (hits.classes, hits.rows)

@@ -1,6 +1,6 @@
 """The one pipeline: select candidates, group them by label, run a method on each group, merge.
 
-A method is `greedy`, `soft` or `matrix`. Plain NMS is the case of one group.
+A method is `greedy`, `soft`, `matrix` or `fusion`. Plain NMS is the case of one group.
 """
 
 from collections.abc import Callable
@@ -95,7 +95,7 @@ def _run_image(job: Job, image: Image, out: Span, work: Callable[..., None], are
     list that yields `max_output` results has yielded the right ones.
     """
     rows, rest = take(arena, np.uint32, image.stop - image.start + LANES)
-    wanted, cut, checked = _first_shortlist(job.rule.max_output), job.rule.score_threshold, False
+    wanted, checked = _first_shortlist(job.rule.max_output), False
     while True:
         count = select(job, job.rule.score_threshold, image.start, image.stop, rows)
         if count == BAD_VALUES:
@@ -108,6 +108,8 @@ def _run_image(job: Job, image: Image, out: Span, work: Callable[..., None], are
                 return BAD_VALUES
             cut, checked = _score_near_rank(job, part(rows, 0, count), wanted, rest), True
             count = select(job, cut, image.start, image.stop, rows)
+            if count == BAD_VALUES:  # another thread has changed a score
+                return BAD_VALUES
 
         groups = group_by_label(
             image.labels, part(rows, 0, count), image.plan.members, image.plan.starts, rest

@@ -51,6 +51,12 @@ def reach_of(frames: Any, rule: Rule, box: Box) -> Reach:
 
 
 @inline
+def is_solid(reach: Reach) -> Any:
+    """Whether it is not empty. An empty reach keeps its x and y, which no hull should hold."""
+    return reach[5] >= 0
+
+
+@inline
 def meets(one: Reach, block: Reach) -> int:
     """The lanes of a block that one reach meets. Rounding may have made two ends equal."""
     apart = reinterpret(block[3] - one[0]) | reinterpret(one[3] - block[0])

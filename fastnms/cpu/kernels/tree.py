@@ -9,13 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnms.cpu.compiler.jit import inline, kernel
-from fastnms.cpu.compiler.lanes import LANES, append_lanes, bits, largest, load, smallest, store
+from fastnms.cpu.compiler.lanes import (
+    LANES,
+    append_lanes,
+    bits,
+    largest,
+    load,
+    smallest,
+    store,
+    where,
+)
 from fastnms.cpu.compiler.spans import Span, part, stack, take
 from fastnms.cpu.kernels.blocks import Blocks, Job, block_at, blocks_for, box_at, load_boxes
 from fastnms.cpu.kernels.curve import sort_along_curve
 from fastnms.cpu.kernels.reach import (
     HIGH_AREA,
     REACH_BLOCK,
+    is_solid,
     meets,
     reach_at,
     reach_of,
@@ -133,10 +143,10 @@ def _summarise(job: Job, tree: Tree) -> None:
             tree.summaries[block] = slot = above * LANES + block - first
             if block != tree.root:
                 tree.first_children[slot >> 4] = block - (slot & 15)
-            at = _hull_place(tree, slot)
+            at, solid = _hull_place(tree, slot), is_solid(reach)
             for field in range(3):
-                hulls[at + field * LANES] = smallest(reach[field])
-                hulls[at + (field + 3) * LANES] = largest(reach[field + 3])
+                hulls[at + field * LANES] = smallest(where(solid, reach[field], np.inf))
+                hulls[at + (field + 3) * LANES] = largest(where(solid, reach[field + 3], -np.inf))
         first, above = above, above + blocks_for(above - first)
 
 
@@ -156,7 +166,7 @@ def widen(job: Job, tree: Tree, slot: int) -> None:
     """Grow the hulls above a slot to hold its box's reach."""
     hulls, block = tree.hulls, slot >> 4
     reach = reach_of(job.frames, job.rule, box_at(tree.boxes.fields, slot))
-    while block != tree.root:
+    while is_solid(reach) and block != tree.root:
         at = _hull_place(tree, tree.summaries[block])
         for field in range(3):
             low, high = at + field * LANES, at + (field + 3) * LANES
