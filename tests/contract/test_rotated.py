@@ -67,6 +67,14 @@ def test_known_overlaps(angle):
     assert iou(box, [3, 4, 0, 50, 1]) == iou(box, [3, 4, -50, -50, 1]) == 0
 
 
+@pytest.mark.parametrize(("dtype", "side"), [(np.float32, 1e-22), (np.float64, 1e-161)])
+def test_duplicates_whose_area_has_few_digits(dtype, side):
+    boxes = np.array([[0, 0, side, 2 * side, 0]] * 2, dtype)
+    options = {"box_format": "cxcywha", "metric": "ios"}
+    assert fastnms.box_iou(boxes, boxes, **options)[0, 1] == 1
+    assert fastnms.nms(boxes, dtype([0.9, 0.8]), 0.999, **options).tolist() == [0]
+
+
 def test_the_angle_turns_from_x_towards_y():
     found = fastnms.box_iou(
         [[0, 0, 40, 2, np.pi / 4]], [[10, 10, 1, 1, 0], [10, -10, 1, 1, 0]], **ROTATED

@@ -3,9 +3,10 @@
 from typing import Any
 
 from fastnms.cpu.compiler.jit import inline
-from fastnms.cpu.compiler.lanes import LANES, Lanes, bits, load, lowest_bit, store
+from fastnms.cpu.compiler.lanes import LANES, Lanes, bits, load, lowest_bit, store, where
 from fastnms.cpu.compiler.spans import same_type, stack
 from fastnms.cpu.kernels.blocks import Blocks, block_at, intersection
+from fastnms.cpu.kernels.reach import TINY_AREA
 from fastnms.cpu.kernels.rotated import shared_area
 from fastnms.rules import Metric, Rule, formulas
 from fastnms.rules.formulas import Box, Real
@@ -52,7 +53,8 @@ def overlaps(
         return overlap_of(rule, box, boxes)
 
     zero = same_type(0, others.fields)
-    needed = _needed(rule, box[4], boxes[4]) * _BELOW_ROUNDING
+    needed = _needed(rule, box[4], boxes[4])
+    needed = where(needed > TINY_AREA, needed * _BELOW_ROUNDING, 0)
     # The hulls share at least as much as the boxes inside them.
     wanted &= bits(min(min(intersection(boxes, box, zero, zero), box[4]), boxes[4]) > needed)
     shared, least = stack(zero, LANES), stack(zero, LANES)

@@ -28,7 +28,7 @@ LOW_X, LOW_Y, LOW_AREA, HIGH_X, HIGH_Y, HIGH_AREA, REACH_BLOCK = range(0, 7 * LA
 _IOS = Metric.IOS.value
 _SLACK = 2.0**-18  # more than rounding can add to an overlap
 _ROTATED_TRIM = 0.4  # more would also take the margin that makes up for a hull's rounding
-_TINY_AREA = 2.0**-100  # smaller ones may have lost digits, and be wrong by more than that
+TINY_AREA = 2.0**-100  # smaller ones may have lost digits, and be wrong by more than that
 
 
 @inline
@@ -38,7 +38,7 @@ def reach_of(frames: Any, rule: Rule, box: Box) -> Reach:
     zero, offset, threshold = same_type(0, area), rule.pixel_offset, rule.iou_threshold
     least = zero if rule.metric == _IOS else same_type(max(threshold - _SLACK, 0), zero)
     trim = same_type(min(least / (1 + least), 1 if frames is None else _ROTATED_TRIM), zero)
-    trusted = area > _TINY_AREA
+    trusted = area > TINY_AREA
     trim_x = where(trusted, (x2 - x1 + offset) * trim, 0)
     trim_y = where(trusted, (y2 - y1 + offset) * trim, 0)
     margin = same_type(offset * (1 + _SLACK), zero)
