@@ -1,7 +1,8 @@
 """Devices, memory and streams: what a call needs of the driver."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,22 @@ def device_of(address: int) -> int:
     return int(_checked(*driver.cuPointerGetAttribute(ordinal, address)))
 
 
-def on_device(device: int) -> AbstractContextManager[None]:
-    """Makes a GPU current for this thread, and then puts the caller's back."""
-    return cuda.gpus[device]
+@cache
+def _primary_context(device: int) -> Any:
+    return _checked(*driver.cuDevicePrimaryCtxRetain(device))
+
+
+@contextmanager
+def on_device(device: int) -> Iterator[None]:
+    """Make a GPU current for this thread, and then put the caller's back.
+
+    Numba's `cuda.gpus[device]` loses the caller's the first time that it meets another GPU.
+    """
+    _checked(*driver.cuCtxPushCurrent(_primary_context(device)))
+    try:
+        yield
+    finally:
+        driver.cuCtxPopCurrent()  # unchecked, so as not to hide an earlier error
 
 
 def new_array(shape: tuple[int, ...], dtype: Dtype, like: Any) -> tuple[Any, int]:

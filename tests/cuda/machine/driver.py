@@ -2,7 +2,6 @@
 
 import ctypes
 import weakref
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -41,15 +40,6 @@ def note(what, stream, size=0):
     log.append((what, current[-1], stream, size))
 
 
-@contextmanager
-def on_device(device):
-    current.append(device)
-    try:
-        yield
-    finally:
-        current.pop()
-
-
 class DeviceArray:
     """As much of Numba's device array as its documented interface."""
 
@@ -76,10 +66,6 @@ def _copy(what, to, source, size, stream):
     return (SUCCESS,)
 
 
-class _Gpus:
-    __getitem__ = staticmethod(on_device)
-
-
 def install():
     """Put this driver under the runtime."""
     fastnms.cuda._probe = lambda: (True, "a stand-in")
@@ -87,12 +73,14 @@ def install():
         CUresult=bindings.CUresult,
         CUpointer_attribute=bindings.CUpointer_attribute,
         cuPointerGetAttribute=lambda _, address: (SUCCESS, allocation_at(address)[2]),
+        cuDevicePrimaryCtxRetain=lambda device: (SUCCESS, device),
+        cuCtxPushCurrent=lambda context: (current.append(context) or SUCCESS,),
+        cuCtxPopCurrent=lambda: (SUCCESS, current.pop()),
         cuStreamSynchronize=lambda stream: (note("wait", stream) or SUCCESS,),
         cuMemcpyHtoDAsync=lambda *arguments: _copy("copy in", *arguments),
         cuMemcpyDtoHAsync=lambda *arguments: _copy("copy out", *arguments),
     )
     runtime.cuda = SimpleNamespace(
-        gpus=_Gpus(),
         get_current_device=lambda: SimpleNamespace(id=current[-1]),
         device_array=lambda shape, dtype, stream: DeviceArray(
             allocate(shape, dtype, current[-1]), stream
