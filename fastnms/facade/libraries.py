@@ -82,9 +82,7 @@ class Torch(Library):
         return self._torch.cuda.current_stream(self.device).cuda_stream
 
     def view(self, name: str) -> View:
-        tensor = self.array.resolve_neg()
-        if tensor.dtype is self._torch.bfloat16:
-            tensor = tensor.detach().float()
+        tensor = _widened(self.array.resolve_neg())
         dtype = self._dtypes.get(tensor.dtype)
         if dtype is None:
             raise not_real(name, tensor.dtype)
@@ -101,11 +99,16 @@ class Torch(Library):
         return tensor, tensor.data_ptr()
 
 
-def tensor_to_numpy(tensor: Any) -> Any:
+def _widened(tensor: Any) -> Any:
+    """float8 and bfloat16 as float32, since NumPy has neither."""
     is_float8 = tensor.element_size() == 1 and tensor.is_floating_point()
-    if is_float8 or tensor.dtype is sys.modules["torch"].bfloat16:  # NumPy has neither
-        tensor = tensor.float()
-    return tensor.numpy(force=True)
+    if is_float8 or tensor.dtype is sys.modules["torch"].bfloat16:
+        return tensor.detach().float()
+    return tensor
+
+
+def tensor_to_numpy(tensor: Any) -> Any:
+    return _widened(tensor).numpy(force=True)
 
 
 def _view_of(name: str, interface: dict[str, Any], owner: object) -> View:

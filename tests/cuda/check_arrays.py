@@ -58,12 +58,13 @@ def test_reversed_arrays():
             fastnms.nms(boxes, kind.put(np.where(np.arange(14) == 2, np.nan, SCORES))[::-1])
 
 
-def test_tensors_with_gradients_in_bfloat16_or_transposed():
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
+def test_tensors_that_are_narrow_transposed_or_have_gradients(dtype):
     kind = kind_named("torch")
     torch = pytest.importorskip("torch")
     with kind.stream():
         boxes = kind.put(BOXES.T.copy()).requires_grad_().T
-        scores = kind.put(SCORES).to(torch.bfloat16)
+        scores = kind.put(SCORES).to(getattr(torch, dtype))
         expected = oracle.nms(BOXES, kind.get(scores.float()))
         assert_array_equal(kind.get(fastnms.nms(boxes, scores)), expected)
 

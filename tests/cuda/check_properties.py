@@ -139,6 +139,24 @@ def test_errors_name_the_image_and_row():
         fastnms.nms_many([boxes, boxes[:2, [2, 3, 0, 1]]], [scores, scores[:2]])
 
 
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_objectness_at_the_threshold_rules_its_box_out(multi_label):
+    boxes, scores = scenes.make(20, "disjoint")[0], np.full((20, 2), 3, np.float32)
+    options = {"objectness": np.float32([0.25, 0.3] * 10), "multi_label": multi_label}
+    found = fastnms.multiclass_nms(boxes, scores, score_threshold=0.25, **options)
+    assert set(found.indices) == set(range(1, 20, 2))
+
+
+@pytest.mark.parametrize("classes", [0, 2])
+@pytest.mark.parametrize("threshold", [None, 0.25])
+@pytest.mark.parametrize(("value", "problem"), [(-8, "logit"), (np.nan, "NaN")])
+def test_bad_objectness_is_refused(classes, threshold, value, problem):
+    boxes, scores = scenes.make(20)[0], np.full((20, classes), -6, np.float32)
+    objectness = np.float32([0.5] * 13 + [value] * 7)
+    with pytest.raises(ValueError, match=f"^objectness .*{problem}.* row 13"):
+        fastnms.multiclass_nms(boxes, scores, objectness=objectness, score_threshold=threshold)
+
+
 def test_a_bad_box_is_no_error_beyond_max_candidates():
     boxes, scores = np.float32([[0, 0, 1, 1], [np.nan] * 4]), np.float32([[0.9], [0.8]])
     assert fastnms.multiclass_nms(boxes, scores, max_candidates=1).indices.tolist() == [0]

@@ -88,9 +88,10 @@ def _survey(head: Head, tile: int, settings: Settings) -> _Row:
     """Read this thread's row of a tile. Past the end of an image, it has no classes."""
     image, part = tile // _tiles_per_image(head), tile % _tiles_per_image(head)
     row = part * THREADS + cuda.threadIdx.x
-    classes = head.shape[2] if row < head.shape[1] else 0
+    inside = row < head.shape[1]
+    classes = head.shape[2] if inside else 0
     hits, bad, best, highest = 0, False, 0, real(0, settings)
-    if head.weighted and classes > 0:
+    if head.weighted and inside:
         weight = _objectness(head, image, row, settings)
         bad = not weight >= real(0, settings)
         classes = classes if passes(weight, settings) else 0
