@@ -54,6 +54,15 @@ def _in_parts(
     return [detections for part in results for detections in part]
 
 
+def _join(arrays: Sequence[Array]) -> Array:
+    """`np.concatenate` lets go of the GIL for each array, which keeps other threads waking."""
+    try:
+        joined = np.frombuffer(b"".join(arrays), arrays[0].dtype)
+    except TypeError:  # one has gaps, or is not in C order
+        return np.concatenate(arrays)
+    return joined.reshape(-1, *arrays[0].shape[1:])
+
+
 def _split(whole: Detections, offsets: Array) -> list[Detections]:
     if len(offsets) == 2:
         return [whole]
@@ -84,11 +93,9 @@ def detect_many(images: Sequence[Image], rule: Rule) -> list[Detections]:
             # Joining them would change some image's dtype.
             return [detect([image], True)[0] for image in chosen]
         starts = np.array([0, *accumulate(map(len, scores))], np.int64)
-        joined = None if labels[0] is None else np.concatenate(labels)
+        joined = None if labels[0] is None else _join(labels)
         offsets = starts.copy()
-        found = _detect(
-            (np.concatenate(boxes), np.concatenate(scores), joined), True, rule, offsets, True
-        )
+        found = _detect((_join(boxes), _join(scores), joined), True, rule, offsets, True)
         rows = found.indices
         rows -= starts[:-1].repeat(offsets[1:] - offsets[:-1])
         return _split(found, offsets)

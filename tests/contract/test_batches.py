@@ -178,6 +178,14 @@ def test_nms_many_equals_the_plain_loop_on_each_image(workload, method, labelled
         assert_detections(found, (boxes[rows], final, labels[rows], rows))
 
 
+@pytest.mark.parametrize("form", [np.asfortranarray, lambda a: a.repeat(2, axis=0)[::2]])
+def test_a_batch_of_arrays_in_any_layout(workload, form):
+    images = workload("deploy")[:3]
+    boxes, scores, labels = ([a, form(b), c] for a, b, c in zip(*images, strict=True))
+    for found, image in zip(fastnms.nms_many(boxes, scores, labels=labels), images, strict=True):
+        assert found.indices.tolist() == fastnms.batched_nms(*image).tolist()
+
+
 def test_each_image_keeps_its_own_dtype():
     pair = [[0, 0, 10, 10], [0, 0, 10, 3]]
     results = fastnms.nms_many(
