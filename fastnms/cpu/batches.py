@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def _in_parts(
     return [detections for part in results for detections in part]
 
 
-def _join(arrays: Sequence[Array]) -> Array:
+def _join(arrays: Sequence[Any]) -> Array:
     """`np.concatenate` lets go of the GIL for each array, which keeps other threads waking."""
     try:
         joined = np.frombuffer(b"".join(arrays), arrays[0].dtype)
