@@ -3,7 +3,8 @@
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from functools import _lru_cache_wrapper, lru_cache
+from functools import lru_cache
+from inspect import unwrap
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from fastnms.rules import MAX_CANDIDATES, BoxFormat, Method, Metric, Rule, Selection
@@ -41,7 +42,7 @@ def _number(name: str, value: object) -> float:
     if value != value:
         raise ValueError(f"{name} must be a number, got NaN")
     try:
-        return float(value) + 0.0  # which turns -0.0 into 0.0
+        return float(value)
     except OverflowError:
         raise ValueError(f"{name} is too large for a float") from None
 
@@ -110,7 +111,7 @@ def _selection(multi_label: object, class_agnostic: object, max_candidates: obje
     )
 
 
-def _remembering(check: "_lru_cache_wrapper[Checked]") -> Callable[..., Checked]:
+def _remembering(check: Callable[..., Checked]) -> Callable[..., Checked]:
     """Checking options costs more than a small NMS, so the result is remembered.
 
     Only arrays of rank 0, which may change, are read anew each time.
@@ -121,7 +122,7 @@ def _remembering(check: "_lru_cache_wrapper[Checked]") -> Callable[..., Checked]
             return check(*options)
         except TypeError:
             pass
-        return check.__wrapped__(*map(_plain, options))
+        return unwrap(check)(*map(_plain, options))
 
     return make
 

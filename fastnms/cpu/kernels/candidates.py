@@ -8,7 +8,7 @@ from fastnms.cpu.compiler.jit import inline, kernel
 from fastnms.cpu.compiler.lanes import ALL_LANES, LANES, Lanes, append_lanes, bits, load
 from fastnms.cpu.compiler.spans import Span, item_size, stack, take
 from fastnms.cpu.kernels.blocks import Job, first_lanes
-from fastnms.cpu.kernels.sorting import as_it_is, best_first, id_of, sort_by
+from fastnms.cpu.kernels.sorting import ID_BITS, as_it_is, best_first, id_of, sort_by
 from fastnms.cpu.limits import BAD_VALUES
 from fastnms.rules import Method
 
@@ -116,9 +116,9 @@ def _counting_sort(labels: Span, low: int, rows: Span, members: Span, ends: Span
         ends[label] = 0
     for i in range(len(rows)):
         label = labels[i] - low
-        labels[i] = label << 31 | ends[label + 1]  # with its place among its own kind
+        labels[i] = label << ID_BITS | ends[label + 1]  # with its place among its own kind
         ends[label + 1] += 1
     for label in range(1, len(ends)):
         ends[label] += ends[label - 1]
     for i in range(len(rows)):
-        members[ends[labels[i] >> 31] + id_of(labels[i])] = rows[i]
+        members[ends[labels[i] >> ID_BITS] + id_of(labels[i])] = rows[i]

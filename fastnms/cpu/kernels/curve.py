@@ -10,26 +10,17 @@ from fastnms.cpu.compiler.lanes import (
     Lanes,
     bit_length,
     convert,
-    largest,
-    reinterpret,
     repeat,
-    smallest,
     store,
     total,
     where,
 )
-from fastnms.cpu.compiler.spans import Span, item_size, same_type, stack
+from fastnms.cpu.compiler.spans import Span, same_type, stack
 from fastnms.cpu.kernels.blocks import block_at, blocks_for
 from fastnms.cpu.kernels.sorting import ID_BITS, MAX_RADIX_BITS, id_of, radix_sort
+from fastnms.cpu.kernels.spread import LOG_STEPS, doubled_centres, rough_log
 
 _CLASS_BITS = 3
-_STEPS = 4  # of `_log`, per doubling
-
-
-@inline
-def _log(values: Lanes) -> Lanes:
-    """About `4 * log2(value)` plus a constant, read off the exponent."""
-    return convert(reinterpret(values) >> (21 if item_size(values) == 4 else 50), np.int32)
 
 
 @inline
@@ -52,24 +43,18 @@ def sort_along_curve(fields: Span, items: Span, spare: Span) -> None:
     count, blocks = len(items), blocks_for(len(items))
     zero = same_type(0, fields)
 
-    # Twice the centre serves as well as the centre.
-    low_x = low_y = repeat(np.inf, fields)
-    high_x = high_y = repeat(-np.inf, fields)
     aspects = repeat(0, np.float32)
     for block in range(blocks):
-        x1, y1, x2, y2, area = block_at(fields, block)
-        low_x, high_x = min(low_x, x1 + x2), max(high_x, x1 + x2)
-        low_y, high_y = min(low_y, y1 + y2), max(high_y, y1 + y2)
+        x1, y1, x2, y2, _ = block_at(fields, block)
         solid = min(x2 - x1, y2 - y1) > zero
-        aspects += convert(where(solid, _log(x2 - x1) - _log(y2 - y1), 0), np.float32)
+        aspects += convert(where(solid, rough_log(x2 - x1) - rough_log(y2 - y1), 0), np.float32)
 
     # Cells take the shape of the typical box.
-    aspect = math.exp(math.log(2) / _STEPS * total(aspects) / (blocks * LANES))
-    left, top = smallest(low_x), smallest(low_y)
-    width, height = largest(high_x) - left, largest(high_y) - top
+    aspect = math.exp(math.log(2) / LOG_STEPS * total(aspects) / (blocks * LANES))
+    left, top, width, height = doubled_centres(fields, blocks)
     extent = max(width / aspect, 1.0 * height)
     # Boxes smaller than the ground that four leaves cover widen no hull much, and share a class.
-    small = _log(repeat(width * height * LANES / count, fields))
+    small = rough_log(repeat(width * height * LANES / count, fields))
     depth = min(bit_length(count) + 4, MAX_RADIX_BITS) - _CLASS_BITS >> 1
     last = same_type((1 << depth) - 1, fields)
     scale = (1 << depth) / extent
@@ -80,7 +65,7 @@ def sort_along_curve(fields: Span, items: Span, spare: Span) -> None:
         # `min(last, nan)` is `last`, so a scale that overflowed still gives a cell.
         x = convert(min(last, (x1 + x2 - left) * (scale / aspect)), np.int32)
         y = convert(min(last, (y1 + y2 - top) * scale), np.int32)
-        size_class = min(max(_log(area) - small + 7 >> 3, 0), (1 << _CLASS_BITS) - 1)
+        size_class = min(max(rough_log(area) - small + 15 >> 4, 0), (1 << _CLASS_BITS) - 1)
         store(keys, 0, size_class << 2 * depth | _hilbert(x, y, depth))
         for lane in range(min(LANES, count - block * LANES)):
             i = block * LANES + lane

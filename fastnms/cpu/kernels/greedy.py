@@ -5,7 +5,7 @@ import numpy as np
 from fastnms.cpu.compiler.jit import inline, kernel
 from fastnms.cpu.compiler.lanes import LANES, LINE, Lanes, bits, lowest_bit, where
 from fastnms.cpu.compiler.spans import Span, part, same_type, stack, take
-from fastnms.cpu.kernels.blocks import BLOCK, Job, blocks_for, box_at, first_lanes, set_box
+from fastnms.cpu.kernels.blocks import Job, blocks_for, box_at, first_lanes
 from fastnms.cpu.kernels.overlap import overlap_of, overlaps
 from fastnms.cpu.kernels.scan import scan, scan_space
 from fastnms.cpu.kernels.sieve import build_sieve, lines_for, next_passed, sift
@@ -106,10 +106,9 @@ def _with_tree(job: Job, group: Span, fields: Span, arena: Span) -> int:
     """Take the best 16 boxes that are left, and search for all of them at once."""
     count, limit = len(group), min(job.rule.max_output, job.rule.max_per_class)
     tree, arena = build_tree(job, group, fields, arena)
-    left, arena = take(arena, np.uint16, blocks_for(count))  # a bit for each slot
+    left, _ = take(arena, np.uint16, blocks_for(count))  # a bit for each slot
     for block in range(len(left)):
         left[block] = first_lanes(count - block * LANES)
-    batch, _ = take(arena, fields, BLOCK)
     slots = stack(np.int64, LANES)
 
     kept = place = 0
@@ -119,9 +118,7 @@ def _with_tree(job: Job, group: Span, fields: Span, arena: Span) -> int:
             slots[size] = slot = tree.slots[place]
             size += _is_left(left, slot)
             place += 1
-        for lane in range(size):
-            set_box(batch, lane, box_at(fields, slots[lane]))
-        _suppress_with(job, tree, batch, part(slots, 0, size), left)
+        _suppress_with(job, tree, part(slots, 0, size), left)
         for lane in range(size):
             group[kept] = tree.boxes.rows[slots[lane]]
             kept += _is_left(left, slots[lane])
@@ -134,12 +131,12 @@ def _is_left(left: Span, slot: int) -> int:
 
 
 @kernel
-def _suppress_with(job: Job, tree: Tree, batch: Span, slots: Span, left: Span) -> None:
+def _suppress_with(job: Job, tree: Tree, slots: Span, left: Span) -> None:
     """Visits come best box first, so one that an earlier box suppressed is gone by its turn."""
-    start, stop = search(job, tree, batch, first_lanes(len(slots)))
+    start, stop = search(job, tree, slots)
     for visit in range(start, stop):
         block, lane = visit_at(tree, visit)
-        box, slot = box_at(batch, lane), slots[lane]
+        box, slot = box_at(tree.batch, lane), slots[lane]
         itself = (slot >> 4 == block) << (slot & 15)
         wanted = left[block] & ~itself & -_is_left(left, slot)
         row = tree.boxes.rows[slot]

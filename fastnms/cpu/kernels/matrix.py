@@ -12,17 +12,17 @@ import numpy as np
 from fastnms.cpu.compiler.jit import inline, kernel
 from fastnms.cpu.compiler.lanes import LANES, Lanes, bits, load, store, where
 from fastnms.cpu.compiler.spans import Span, part, take
-from fastnms.cpu.kernels.blocks import BLOCK, Blocks, Job, blocks_for, box_at, first_lanes, set_box
+from fastnms.cpu.kernels.blocks import Blocks, Job, blocks_for, box_at
 from fastnms.cpu.kernels.candidates import rank
 from fastnms.cpu.kernels.overlap import overlaps
+from fastnms.cpu.kernels.soft import linear_weight
 from fastnms.cpu.kernels.team import worker
 from fastnms.cpu.kernels.tree import build_tree, search, visit_at
-from fastnms.rules import Method, Rule, formulas
+from fastnms.rules import Method, Rule
 
 SCAN_LIMIT = 640  # the size of group at which a tree overtakes meeting every pair
 
 _LINEAR = Method.MATRIX_LINEAR.value
-_linear_weight = inline(formulas.linear_weight)
 
 
 class _Met(NamedTuple):
@@ -69,7 +69,7 @@ work = worker(matrix, ranked_from=2)
 def _decay(rule: Rule, overlap: Lanes, compensation: float) -> Lanes:
     """`f(overlap) / f(compensation)`; if `f` is Gaussian, its logarithm times sigma."""
     if rule.method == _LINEAR:
-        return _linear_weight(overlap) / _linear_weight(compensation)
+        return linear_weight(overlap) / linear_weight(compensation)
     return (compensation - overlap) * (compensation + overlap)  # squares would cancel
 
 
@@ -98,14 +98,12 @@ def _with_every_pair(job: Job, boxes: Blocks, met: _Met) -> None:
 @kernel
 def _with_tree(job: Job, group: Span, fields: Span, met: _Met, arena: Span) -> None:
     count = len(group)
-    tree, arena = build_tree(job, group, fields, arena)
-    batch, _ = take(arena, fields, BLOCK)
+    tree, _ = build_tree(job, group, fields, arena)
     for place in range(count):
         met.places[tree.slots[place]] = place
     for first in range(0, count, LANES):
-        for lane in range(min(LANES, count - first)):
-            set_box(batch, lane, box_at(fields, tree.slots[first + lane]))
-        start, stop = search(job, tree, batch, first_lanes(count - first))
+        slots = part(tree.slots, first, min(first + LANES, count))
+        start, stop = search(job, tree, slots)
         for visit in range(start, stop):
             block, lane = visit_at(tree, visit)
-            _meet(job, tree.boxes, met, tree.slots[first + lane], block)
+            _meet(job, tree.boxes, met, slots[lane], block)

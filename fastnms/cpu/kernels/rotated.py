@@ -94,18 +94,13 @@ def shared_area(frames: Any, row_a: int, row_b: int, least: float) -> float:
     ux, uy, vx, vy = b[2] * cos, b[2] * sin, -b[3] * sin, b[3] * cos  # the sides of b
 
     # Two strips that cross share a parallelogram, which is small if they are thin.
-    if min(a[2] * b[2], a[3] * b[3]) < least * abs(sin) or min(
-        a[2] * b[3], a[3] * b[2]
-    ) < least * abs(cos):
+    like_sides, unlike_sides = min(a[2] * b[2], a[3] * b[3]), min(a[2] * b[3], a[3] * b[2])
+    if like_sides < least * abs(sin) or unlike_sides < least * abs(cos):
         return 0.0
-    if _share_at_most(a, x, y, abs(ux) + abs(vx), abs(uy) + abs(vy), least) or _share_at_most(
-        b,
-        x * cos + y * sin,
-        y * cos - x * sin,
-        abs(a[2] * cos) + abs(a[3] * sin),
-        abs(a[2] * sin) + abs(a[3] * cos),
-        least,
-    ):
+    if _share_at_most(a, x, y, abs(ux) + abs(vx), abs(uy) + abs(vy), least):
+        return 0.0
+    width, height = abs(a[2] * cos) + abs(a[3] * sin), abs(a[2] * sin) + abs(a[3] * cos)
+    if _share_at_most(b, x * cos + y * sin, y * cos - x * sin, width, height, least):
         return 0.0
 
     # Each corner is computed once, so that the edges that meet there agree on it.

@@ -17,14 +17,13 @@ from fastnms.cpu.compiler.lanes import (
     largest,
     load_line,
     lowest_bit,
-    reinterpret,
     repeat,
-    smallest,
     store,
 )
 from fastnms.cpu.compiler.spans import Span, same_type, take
 from fastnms.cpu.kernels.blocks import Job, block_at, blocks_for
 from fastnms.cpu.kernels.reach import reach_of
+from fastnms.cpu.kernels.spread import doubled_centres, rough_log
 
 _TILE = 6 * LINE  # 64 reaches, one end after another
 
@@ -46,12 +45,6 @@ def _to_byte(values: Lanes) -> Lanes:
     return convert(convert(min(max(-128, values), 127), np.int32), np.int8)
 
 
-@inline
-def _log(areas: Lanes) -> Lanes:
-    """About `8 * log2(area)` plus a constant, read off the exponent."""
-    return reinterpret(convert(areas, np.float32)) >> 20
-
-
 @kernel
 def build_sieve(job: Job, fields: Span, count: int, arena: Span) -> tuple[Sieve, Span]:
     """Round the reaches of the boxes in `fields`. Return the rest of the arena too."""
@@ -59,24 +52,15 @@ def build_sieve(job: Job, fields: Span, count: int, arena: Span) -> tuple[Sieve,
     passed, arena = take(arena, np.int64, lines_for(count))
     lines, arena = take(arena, np.int64, lines_for(count))
 
-    # The bytes span the range of the centres, here doubled, and the areas below the largest.
-    left = top = repeat(np.inf, fields)
-    right = bottom = biggest = repeat(-np.inf, fields)
+    # The bytes span the range of the centres, and the areas below the largest.
+    left, top, width, height = doubled_centres(fields, blocks_for(count))
+    half, steps = same_type(0.5, fields), same_type(512, fields)
+    x, x_scale = (left + width * half) * half, steps / width
+    y, y_scale = (top + height * half) * half, steps / height
+    biggest = repeat(0, fields)
     for block in range(blocks_for(count)):
-        x1, y1, x2, y2, area = block_at(fields, block)
-        left, right = min(left, x1 + x2), max(right, x1 + x2)
-        top, bottom = min(top, y1 + y2), max(bottom, y1 + y2)
-        biggest = max(biggest, area)
-    quarter, steps = same_type(0.25, fields), same_type(512, fields)
-    x, x_scale = (
-        (largest(right) + smallest(left)) * quarter,
-        steps / (largest(right) - smallest(left)),
-    )
-    y, y_scale = (
-        (largest(bottom) + smallest(top)) * quarter,
-        steps / (largest(bottom) - smallest(top)),
-    )
-    size = largest(_log(biggest)) - 127
+        biggest = max(biggest, block_at(fields, block)[4])
+    size = largest(rough_log(biggest)) - 127
 
     for block in range(blocks_for(count)):
         reach = reach_of(job.frames, job.rule, block_at(fields, block))
@@ -84,7 +68,7 @@ def build_sieve(job: Job, fields: Span, count: int, arena: Span) -> tuple[Sieve,
             at = (block >> 2) * _TILE + end * LINE + (block & 3) * LANES
             store(ends, at, _to_byte((reach[end] - x) * x_scale))
             store(ends, at + LINE, _to_byte((reach[end + 1] - y) * y_scale))
-            store(ends, at + 2 * LINE, _to_byte(_log(max(0, reach[end + 2])) - size))
+            store(ends, at + 2 * LINE, _to_byte(rough_log(max(0, reach[end + 2])) - size))
     return Sieve(ends, passed, lines), arena
 
 

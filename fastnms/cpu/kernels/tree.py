@@ -20,7 +20,17 @@ from fastnms.cpu.compiler.lanes import (
     where,
 )
 from fastnms.cpu.compiler.spans import Span, part, stack, take
-from fastnms.cpu.kernels.blocks import Blocks, Job, block_at, blocks_for, box_at, load_boxes
+from fastnms.cpu.kernels.blocks import (
+    BLOCK,
+    Blocks,
+    Job,
+    block_at,
+    blocks_for,
+    box_at,
+    first_lanes,
+    load_boxes,
+    set_box,
+)
 from fastnms.cpu.kernels.curve import sort_along_curve
 from fastnms.cpu.kernels.reach import (
     HIGH_AREA,
@@ -47,7 +57,8 @@ class Tree(NamedTuple):
     hulls: Span  # the inner blocks
     summaries: Span  # by block; the root's is the slot just past the tree
     first_children: Span  # by block
-    queries: Span  # a block of reaches to search for
+    batch: Span  # a block of the boxes that `search` last looked for
+    queries: Span  # a block of their reaches
     visits: Span  # what `search` finds
 
 
@@ -79,10 +90,13 @@ def build_tree(job: Job, group: Span, fields: Span, arena: Span) -> tuple[Tree, 
     hulls, arena = take(arena, fields, (root + 2 - leaves) * REACH_BLOCK)
     summaries, arena = take(arena, np.uint32, root + 1)
     first_children, arena = take(arena, np.uint32, root + 1)
+    batch, arena = take(arena, fields, BLOCK)
     queries, arena = take(arena, fields, REACH_BLOCK)
     visits, arena = take(arena, np.uint32, (root + 2) * LANES)
     boxes = Blocks(fields, rows)
-    tree = Tree(boxes, slots, leaves, root, hulls, summaries, first_children, queries, visits)
+    tree = Tree(
+        boxes, slots, leaves, root, hulls, summaries, first_children, batch, queries, visits
+    )
     _summarise(job, tree)
     return tree, arena
 
@@ -187,14 +201,16 @@ def search_one(job: Job, tree: Tree, slot: int) -> tuple[int, int]:
 
 
 @inline
-def search(job: Job, tree: Tree, batch: Span, chosen: int) -> tuple[int, int]:
-    """Find the leaves that may overlap the `chosen` lanes of a block of boxes.
+def search(job: Job, tree: Tree, slots: Span) -> tuple[int, int]:
+    """Find the leaves that may overlap the boxes in up to 16 slots, each of which takes a lane.
 
-    `tree.visits` gets a visit for each block that a lane reaches, from the root
-    down. The result is where the leaves start and stop in it; they are in order of lane.
+    `tree.visits` gets a visit for each block that a lane reaches, from the root down. The result
+    is where the leaves start and stop in it; they are in order of lane.
     """
-    store_reaches(tree.queries, 0, reach_of(job.frames, job.rule, block_at(batch, 0)))
-    return _search(tree, chosen)
+    for lane in range(len(slots)):
+        set_box(tree.batch, lane, box_at(tree.boxes.fields, slots[lane]))
+    store_reaches(tree.queries, 0, reach_of(job.frames, job.rule, block_at(tree.batch, 0)))
+    return _search(tree, first_lanes(len(slots)))
 
 
 @inline
