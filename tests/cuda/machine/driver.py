@@ -30,7 +30,9 @@ def allocate(shape, dtype, device):
 
 def allocation_at(address):
     """The start, stop and device of the live allocation that holds an address."""
-    for start, (stop, device) in list(_allocations.items()):
+    # Listing the items could start the garbage collector, which removes some meanwhile.
+    for start in list(_allocations):
+        stop, device = _allocations.get(start, (start, None))
         if start <= address < stop:
             return start, stop, device
     raise AssertionError("an address lies in no live allocation")
