@@ -1,4 +1,3 @@
-import importlib
 import os
 from pathlib import Path
 
@@ -20,6 +19,29 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 DATA = Path(__file__).parents[1] / "bench" / "data"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips", action="store_true", help="a skip fails, unless the test is marked `hardware`"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _refuse_skip((yield), item)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _refuse_skip((yield), collector)
+
+
+def _refuse_skip(report, node):
+    is_refused = node.config.getoption("no_skips") and not node.get_closest_marker("hardware")
+    if report.skipped and is_refused:
+        report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture
@@ -45,7 +67,4 @@ def head():
 
 @pytest.fixture(scope="session")
 def torch():
-    """It is optional, except in CI."""
-    if os.environ.get("CI") == "true":
-        return importlib.import_module("torch")
     return pytest.importorskip("torch")

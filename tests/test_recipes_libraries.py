@@ -1,6 +1,6 @@
 """The recipes for other libraries, as docs/recipes.md has them, against those libraries.
 
-That page also says how to install them. CI has neither torchvision nor Ultralytics.
+That page also says how to install them.
 """
 
 from unittest import mock
@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastnms
 from bench import recipes, workloads
 from tests import scenes
-from tests.libraries import need
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +154,7 @@ def test_torchvision_models_predict_the_same(torch, torchvision, spy, name, sett
 
 @pytest.mark.parametrize("agnostic", [False, True])
 def test_supervision(agnostic):
-    supervision, with_nms = need("supervision"), recipes.recipe("supervision")["with_nms"]
+    supervision, with_nms = pytest.importorskip("supervision"), recipes.recipe("supervision")["with_nms"]
     images = recipes.supervision_detections("deploy") + recipes.supervision_detections("eval")[:3]
     boxes, scores, labels = scenes.make(60, "whole_pixels", labels="few")
     masks = np.random.default_rng(0).random((60, 4, 4)) < 0.5
@@ -169,7 +168,7 @@ def test_supervision(agnostic):
 @pytest.mark.parametrize("metric", ["IOU", "IOS"])
 @pytest.mark.parametrize("agnostic", [False, True])
 def test_sahi(metric, agnostic):
-    sahi = need("sahi.predict")
+    sahi = pytest.importorskip("sahi.predict")
     from sahi.models.base import DetectionModel
     from sahi.prediction import ObjectPrediction
 

@@ -37,7 +37,10 @@ def stand_in(torch, place, monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "6.4" if place.type == "cuda" else None)
 
 
-@pytest.fixture(params=[*DEVICES, *(f"real {name}" for name in DEVICES)])
+REAL = [pytest.param(f"real {name}", marks=pytest.mark.hardware) for name in DEVICES]
+
+
+@pytest.fixture(params=[*DEVICES, *REAL])
 def device(request, torch, monkeypatch):
     place = torch.device(DEVICES[request.param.removeprefix("real ")])
     if request.param in DEVICES:

@@ -15,7 +15,6 @@ from numpy.testing import assert_equal
 
 import fastnms
 from tests import scenes
-from tests.libraries import need
 from tests.test_docs import ROOT, blocks
 from tests.test_torch import FUNCTIONS
 
@@ -252,7 +251,7 @@ def test_an_export_does_not_disturb_other_threads(torch, image):
 
 
 def test_the_examples_of_the_docs(torch, tmp_path, monkeypatch):
-    need("onnxscript")
+    pytest.importorskip("onnxscript")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
     names = {}

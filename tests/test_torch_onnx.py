@@ -1,5 +1,7 @@
 """Both of torch's ONNX exporters: onnxruntime gives our result for new input, or export fails."""
 
+import warnings
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -8,7 +10,6 @@ from numpy.testing import assert_array_equal
 
 import fastnms
 from tests import scenes
-from tests.libraries import need
 from tests.test_torch_graphs import as_module
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -19,7 +20,7 @@ def export(request, torch, tmp_path):
     names, path = ["b", "s", "c"], tmp_path / "model.onnx"
     sizes = {"dynamic_axes": {name: {0: "count"} for name in names}}
     if request.param:
-        need("onnxscript")
+        pytest.importorskip("onnxscript")
         sizes = {"dynamic_shapes": [{0: torch.export.Dim.DYNAMIC}] * 3}
 
     def export(function):
@@ -41,8 +42,8 @@ def calls(b, s, c):
     )
 
 
-@pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
-def test_onnxruntime_gives_our_results(export):
+def test_onnxruntime_gives_our_results(torch, export):
+    warnings.simplefilter("error", torch.jit.TracerWarning)
     path = export(calls)
     nodes = onnx.load(path).graph.node
     assert {node.domain for node in nodes} == {""}

@@ -16,6 +16,7 @@ import pytest
 
 import fastnms
 from fastnms.facade import types
+from tests.deploy.processes import needs_package
 
 # A line with `type: ignore` must fail: both checkers are told to report one that is not needed.
 CALLS = """
@@ -95,8 +96,7 @@ def python(request, tmp_path):
 
 
 def assert_checks(folder, checker, *arguments):
-    if not find_spec(checker) and os.environ.get("CI") != "true":
-        pytest.skip(f"{checker} is not installed")
+    needs_package(checker)
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     environment["PYRIGHT_PYTHON_IGNORE_WARNINGS"] = "1"  # or it asks the network for a newer one
     command = [sys.executable, "-m", checker, *arguments, *folder.glob("*.py")]

@@ -4,13 +4,13 @@ import os
 import subprocess
 import sys
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fastnms
+from tests.deploy.processes import needs_package
 
 ROOT = Path(__file__).parents[2]
 PLUGIN = "-p", "tests.cuda.plugin"
@@ -39,9 +39,7 @@ SIMULATED = {
 
 @pytest.fixture
 def numba_cuda():
-    if find_spec("numba_cuda") is None:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("numba-cuda is not installed: see the extra cu13")
+    needs_package("numba_cuda")
 
 
 def python(*arguments, **environment):

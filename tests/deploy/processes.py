@@ -34,17 +34,14 @@ def python(*arguments, **options):
     return run(sys.executable, *arguments, **options)
 
 
-def _require(found, name):
-    if not found:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is not installed")
-
-
 def needs_package(name):
-    _require(find_spec(name), name)
+    if not find_spec(name):
+        pytest.skip(f"{name} is not installed")
 
 
 def needs_program(name):
-    _require(shutil.which(name), name)
+    if not shutil.which(name):
+        pytest.skip(f"{name} is not installed")
 
 
 def new_venv(folder, *requirements):

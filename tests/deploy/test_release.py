@@ -74,6 +74,7 @@ def test_the_abi3_tag_is_true(release):
     python("-m", "abi3audit", "--strict", "--verbose", *release.glob("*abi3*.whl"))
 
 
+@pytest.mark.hardware
 @pytest.mark.parametrize("cpu", CPUS)
 def test_each_build_passes_the_contract_with_the_bits_of_the_jit(device, cpu):
     runnable = device("python", "-c", RUNNABLE).stdout.split()
