@@ -3,6 +3,7 @@
 That code is LLVM IR for Python's stable ABI on a 64-bit system, so building it needs no headers.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 
 from llvmlite import binding as llvm
@@ -50,10 +51,10 @@ fail:
 
 # llvmlite assembles only for the machine that it runs on, and LLVM has no intrinsic for cpuid.
 _CPUID = bytes.fromhex(
-    "53 4989d0 89f8 89f1"  # push rbx; r8 = rdx; eax = edi; ecx = esi
+    "4989d9 4989d0 89f8 89f1"  # r9 = rbx; r8 = rdx; eax = edi; ecx = esi
     "0fa2"  # cpuid
     "418900 41895804 41894808 4189500c"  # store eax, ebx, ecx and edx at r8
-    "5b c3"  # pop rbx; ret
+    "4c89cb c3"  # rbx = r9; ret
 )
 
 # The two instructions that `features.py` calls through ctypes.
@@ -74,7 +75,17 @@ define dllexport i64 @fastnms_xgetbv() "target-features"="+xsave" {{
 """
 
 
+def _with_unwind_data(module: llvm.ModuleRef, target: Target) -> llvm.ModuleRef:
+    """Windows walks a stack by it, and LLVM leaves it out for a function that cannot throw.
+
+    llvmlite cannot add this attribute, so it goes into the text.
+    """
+    return target.parse(re.sub(r"(?m)^attributes #.* nounwind", r"\g<0> uwtable", str(module)))
+
+
 def _emit(module: llvm.ModuleRef, target: Target) -> ObjectFile:
+    if "windows" in target.triple:
+        module = _with_unwind_data(module, target)
     imports = backend.imports(module)
     for value in imports:
         if value.name.startswith("fastnms."):

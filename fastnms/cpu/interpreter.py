@@ -1,6 +1,8 @@
 """What kernels need of the running Python to read arrays, make arrays and use threads."""
 
+import os
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,13 +26,18 @@ class Interpreter(NamedTuple):
     get_num_threads: Callable[[], int]
     header: int  # the bytes that every object starts with
     kinds: int  # the address of `_KINDS`
-    pool: int  # the address of `threads.POOL`
+    pool: int  # the address of `_POOL`
+    owners: object  # of those addresses, which must outlive a reload of this module
 
 
 _KINDS = np.zeros(32, np.int64)  # by NumPy's number for a dtype; 0 if kernels cannot read it
 for _code in "?bBhHiIlLqQefdg":
     if np.dtype(_code).itemsize <= 8:  # as a long double is on Windows, where it equals float64
         _KINDS[np.dtype(_code).num] = kind_of(_code)
+
+_POOL = np.zeros(1, np.int64)  # where the scheduler keeps the address of its helpers' state
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=partial(_POOL.fill, 0))  # a child has none of the helpers
 
 PYTHON = Interpreter(
     none=None,
@@ -43,5 +50,6 @@ PYTHON = Interpreter(
     get_num_threads=threads.get_num_threads,
     header=object.__basicsize__,
     kinds=_KINDS.ctypes.data,
-    pool=threads.POOL.ctypes.data,
+    pool=_POOL.ctypes.data,
+    owners=(_KINDS, _POOL),
 )

@@ -1,22 +1,20 @@
 """Finds the machine code of an entry point: in the wheel's extension module, or through the JIT."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from fastnms.cpu.compiling import compile_safely
 from fastnms.cpu.features import lacking
 
 Kernel = Callable[..., Any]  # the types are those of its entry's signature
 
 EXTENSION = "fastnms.cpu._compiled"
 TESTED_NUMBA = "numba>=0.62,<0.69"  # CI runs both ends, and wheels are built with no other
-
-_loading = threading.RLock()
 
 
 class KernelsUnavailable(RuntimeError):
@@ -83,19 +81,6 @@ def using_numba() -> Iterator[None]:
 
 
 @cache
-def _make_forks_wait() -> None:
-    """A child forked during another thread's compilation would inherit Numba's lock, held."""
-    # Hooks run last first. Logging's must follow ours, for it takes a lock that Numba needs.
-    import logging  # noqa: F401
-
-    if hasattr(os, "register_at_fork"):
-        release = _loading.release
-        os.register_at_fork(
-            before=_loading.acquire, after_in_parent=release, after_in_child=release
-        )
-
-
-@cache
 def _announce_compiling() -> None:
     import logging
 
@@ -113,8 +98,11 @@ def load(name: str, announce: bool = True) -> Kernel:
     """An entry point. With `announce`, the first wait for the compiler is logged."""
     if build := chosen_build():
         return getattr(build.extension, f"{build.cpu}.{name}")
-    _make_forks_wait()
-    with _loading, using_numba():
+    return _loaded.get(name) or compile_safely(partial(_from_the_jit, name, announce))
+
+
+def _from_the_jit(name: str, announce: bool) -> Kernel:
+    with using_numba():
         if name not in _loaded:
             from fastnms.cpu.compiler import cache, engine
 
@@ -148,5 +136,5 @@ def warmup() -> None:
         >>> fastnms.warmup()
     """
     if chosen_build() is None:
-        for name in entry_names():
+        for name in compile_safely(entry_names):
             load(name, announce=False)

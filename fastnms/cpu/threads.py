@@ -5,14 +5,7 @@ import operator
 import os
 from functools import cache
 
-import numpy as np
-
-POOL = np.zeros(1, np.int64)  # where the scheduler keeps the address of its helpers' state
-
 _chosen: int | None = None
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: POOL.fill(0))  # a child has none of the helpers
 
 
 def set_num_threads(n: int) -> None:

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import gc
+import importlib
 import mmap
 import multiprocessing
 import os
@@ -13,6 +14,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -242,15 +244,58 @@ def flushed_denormals():
 
 
 def small_stack():
+    """The least that Python allows, for the caller, the helpers and even the first call."""
     low = np.geomspace(1e-300, 1e149, 30_000)
-    boxes, found = np.stack([low, low, low * 1.01, low * 1.01], axis=1), []
-    calls = fastnms.nms, lambda *arrays: fastnms.soft_nms(*arrays, score_threshold=None)[0]
-    expected = [call(boxes, low).tolist() for call in calls]  # compiling needs a large one
-    threading.stack_size(65536)
-    thread = threading.Thread(target=lambda: found.extend(c(boxes, low).tolist() for c in calls))
+    spread = np.stack([low, low, low * 1.01, low * 1.01], axis=1)
+    boxes, scores, labels, _ = scene(0)
+    turns = np.tile(np.linspace(0, 6, 60), (2000, 1))
+    turns[::3] *= 7  # these cross themselves
+    polygons = boxes[:2000, None, :2] + 9 * np.stack([np.cos(turns), np.sin(turns)], axis=-1)
+    calls = [
+        lambda: fastnms.nms(spread, low),
+        lambda: fastnms.soft_nms(spread, low, score_threshold=None),
+        lambda: fastnms.nms(boxes, scores),
+        lambda: fastnms.matrix_nms(boxes, scores, labels=labels),
+        lambda: fastnms.nms_many([boxes] * 4, [scores] * 4, max_output=1000),
+        lambda: fastnms.multiclass_nms(boxes, np.stack([scores] * 2).T, max_candidates=20_000),
+        lambda: fastnms.weighted_boxes_fusion([boxes] * 2, [scores] * 2, [labels] * 2),
+        lambda: fastnms.box_iou(boxes[:99], boxes),
+        lambda: fastnms.soft_nms(polygons, scores[:2000], box_format="polygon"),
+    ]
+    if find_spec("numba"):
+        calls.append(lambda: fastnms.nms(labels, scores, metric=lambda a, b: a == b))
+    fastnms.set_num_threads(4)
+    threading.stack_size(32768)
+    found = []
+    thread = threading.Thread(target=lambda: found.extend([call() for call in calls]))
     thread.start()
     thread.join()
-    assert found == expected
+    assert threading.stack_size() == 32768
+    np.testing.assert_equal(found, [call() for call in calls])
+
+
+def waits_for_a_signal():
+    """It would go to any thread that does not block it, and end the process."""
+    others = set(os.listdir("/proc/self/task")) - {str(os.getpid())}
+    assert not others, "a library has started threads, which would get it too"
+    use_helpers()
+    assert signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]) == set()
+    for _ in range(20):
+        os.kill(os.getpid(), signal.SIGTERM)
+        check()
+        assert signal.sigwait([signal.SIGTERM]) == signal.SIGTERM
+
+
+def reloaded():
+    """As IPython's autoreload does it."""
+    use_helpers()
+    for name in "threads", "interpreter", "loader", "target":
+        importlib.reload(sys.modules[f"fastnms.cpu.{name}"])
+        gc.collect()
+        litter = [np.full(size, -1, np.int64) for size in (1, 32) for _ in range(1000)]
+        check()
+        check_in_a_fork()
+        del litter
 
 
 def interrupted():

@@ -129,7 +129,7 @@ def test_windows_gets_its_own_names(project):
         library = archive.read("fastnms/cpu/_compiled.pyd")
     for name in b"python3.dll", b"SwitchToThread", b"_timespec64_get", b"__chkstk":
         assert name in library
-    assert b"madvise" not in library
+    assert b"madvise" not in library and b"sigprocmask" not in library
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,8 @@ HOSTS = [
     "released_gil",
     "memory_map_can_be_closed",
     "small_stack",
+    "waits_for_a_signal",
+    "reloaded",
     "interrupted",
     "fork_in_a_signal_handler",
     "out_of_memory",
@@ -29,7 +31,7 @@ HOSTS = [
 
 
 def run_host(name):
-    done = python("-m", "tests.deploy.hosts", name)
+    done = python("-m", "tests.deploy.hosts", name, env={"OPENBLAS_NUM_THREADS": 1})
     assert done.stdout == "ok\n", done.stderr
 
 

@@ -72,3 +72,23 @@ def test_a_disabled_jit_is_named(project):
 
 def test_a_build_that_the_install_lacks_is_named(project):
     assert "is 'avx'; this install has jit" in error_of(project, CHECK, FASTNMS_KERNELS="avx")
+
+
+def test_a_thread_with_a_small_stack_can_compile(project):
+    code = f"""
+import threading, fastnms
+threading.stack_size(32768)
+threading.Thread(target=exec, args=[{CHECK!r}]).start()
+"""
+    assert python_in(project, "-c", code).stdout.split()[1] == "True"
+
+
+def test_a_thread_id_is_whole(project):
+    edit_entries(project, "lambda: vector_bits()", "lambda: PyThread_get_thread_ident()")
+    edit_entries(project, "\nPOINTER,", "from fastnms.cpu.compiler.externals import *\nPOINTER,")
+    code = """
+import threading
+from fastnms.cpu.loader import load
+assert load("bits")() == threading.get_ident()
+"""
+    python_in(project, "-c", code)

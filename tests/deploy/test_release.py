@@ -1,7 +1,9 @@
 """The release of what is committed, and its x86 wheel in an environment without Numba."""
 
+import bisect
 import json
 import platform
+import re
 import shutil
 import sys
 import tarfile
@@ -67,6 +69,19 @@ def test_the_manylinux_tag_is_true(release, architecture):
     needs_package("auditwheel")
     shown = python("-m", "auditwheel", "show", *release.glob(f"*linux*{architecture}.whl")).stdout
     assert f'platform tag: "manylinux_2_17_{architecture}"' in " ".join(shown.split())
+
+
+def test_windows_can_unwind_every_function_that_moves_the_stack_pointer(release, tmp_path):
+    needs_program("objdump")
+    with zipfile.ZipFile(*release.glob("*win_amd64.whl")) as archive:
+        library = archive.extract("fastnms/cpu/_compiled.pyd", tmp_path)
+    table = run("objdump", "-p", library).stdout.partition("The Function Table")[2]
+    rows = re.findall(r"(?m)^ \w{16}:\t(\w{16}) (\w{16}) \w{16}$", table)
+    bounds = [int(bound, 16) for row in rows for bound in row]
+    code = run("objdump", "-d", "--no-show-raw-insn", library).stdout
+    moves = re.findall(r"(?m)^ +(\w+):\t(?:push |sub .*,%rsp$)", code)
+    assert len(moves) > 1000
+    assert not [at for at in moves if bisect.bisect(bounds, int(at, 16)) % 2 == 0]
 
 
 def test_the_abi3_tag_is_true(release):

@@ -44,6 +44,8 @@ def seconds_now(_):
         block = call(builder, "malloc", POINTER, I64(4096))
         call(builder, "madvise", I32, block, I64(0), I32(0))
         call(builder, "fegetenv", I32, block)
+        call(builder, "sigfillset", I32, block)
+        call(builder, "sigprocmask", I32, I32(0), POINTER(None), block)
         call(builder, "sched_yield", I32)
         call(builder, "Py_IsInitialized", I32)
         call(builder, "fesetenv", I32, block)

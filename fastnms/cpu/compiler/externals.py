@@ -4,19 +4,26 @@ from typing import TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.types import int32, int64, none, voidptr
+from numba.core.types import int32, int64, none, uint64, voidptr
 
-from fastnms.cpu.compiler.primitive import I64, NumbaType, Primitive, Use, Value, primitive
+from fastnms.cpu.compiler.primitive import I64, NumbaType, Primitive, Use, Value, integer, primitive
 
 PyObject: TypeAlias = object  # a pointer to a Python object, or a null one
 
 OBJECT = types.Object(object)  # Numba's wrapper passes it in and out as it is
+_LONG = uint64  # as a result, C's `unsigned long`, whose width depends on the system
+
+
+def _constant(use: Use, name: str) -> Value:
+    """One that `runtime.py` defines for each system."""
+    module = use.builder.module
+    return use.builder.load(module.globals.get(name) or ir.GlobalVariable(module, I64, name))
 
 
 def _external(name: str, returns: NumbaType, *takes: NumbaType) -> Primitive:
     """Kernels pass and get an integer where C has a `voidptr`."""
 
-    @primitive(lambda *_: int64 if returns in (voidptr, int32) else returns)
+    @primitive(lambda *_: int64 if returns in (voidptr, int32, _LONG) else returns)
     def call(use: Use, *values: Value) -> Value:
         builder = use.builder
         arguments = [
@@ -29,6 +36,9 @@ def _external(name: str, returns: NumbaType, *takes: NumbaType) -> Primitive:
         result = use.external(name, kind, *arguments)
         if returns == voidptr:
             return builder.ptrtoint(result, I64)
+        if returns == _LONG:  # the bits above it hold anything: fill them with its sign
+            spare = builder.sub(I64(64), _constant(use, "fastnms_long_bits"))
+            return builder.ashr(builder.shl(result, spare), spare)
         return builder.sext(result, I64) if returns == int32 else result
 
     return call
@@ -46,17 +56,26 @@ def py_none(use: Use) -> Value:
     return use.context.get_python_api(use.builder).make_none()
 
 
+@primitive(integer)
+def sig_setmask(use: Use) -> Value:
+    """The value of SIG_SETMASK."""
+    return _constant(use, "fastnms_set_mask")
+
+
 calloc = _external("calloc", voidptr, int64, int64)
 sched_yield = _external("sched_yield", int32)
 timespec_get = _external("timespec_get", int32, voidptr, int32)
 fegetenv = _external("fegetenv", int32, voidptr)
 fesetenv = _external("fesetenv", int32, voidptr)
+sigfillset = _external("sigfillset", int32, voidptr)
+sigdelset = _external("sigdelset", int32, voidptr, int32)
+sigprocmask = _external("sigprocmask", int32, int32, voidptr, voidptr)
 
 # These need no GIL.
 Py_IsInitialized = _external("Py_IsInitialized", int32)
 PyEval_RestoreThread = _external("PyEval_RestoreThread", none, voidptr)
-PyThread_get_thread_ident = _external("PyThread_get_thread_ident", int32)
-PyThread_start_new_thread = _external("PyThread_start_new_thread", int32, voidptr, voidptr)
+PyThread_get_thread_ident = _external("PyThread_get_thread_ident", _LONG)
+PyThread_start_new_thread = _external("PyThread_start_new_thread", _LONG, voidptr, voidptr)
 PyThread_allocate_lock = _external("PyThread_allocate_lock", voidptr)
 PyThread_acquire_lock = _external("PyThread_acquire_lock", int32, voidptr, int32)
 PyThread_release_lock = _external("PyThread_release_lock", none, voidptr)

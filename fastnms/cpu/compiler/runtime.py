@@ -3,18 +3,38 @@
 Besides these they call only Python's stable ABI and the C library, so they run without Numba.
 """
 
+from typing import NamedTuple
+
 from llvmlite import binding as llvm
 
-_NO_ADVICE = "no_advice"
 
-# Kernels call the C library by Linux's names. Another system is known by a word of its triple.
-_OTHER_NAMES = {
-    "windows": {
-        "sched_yield": "SwitchToThread",
-        "timespec_get": "_timespec64_get",  # its nanoseconds have 32 bits
-        "madvise": _NO_ADVICE,
-    },
-    "": {"madvise": _NO_ADVICE},
+class _System(NamedTuple):
+    """Kernels call the C library by Linux's names."""
+
+    other_names: dict[str, str]
+    source: str  # LLVM IR, with stand-ins for the functions that it lacks
+    long_bits: int = 64
+    set_mask: int = 3  # SIG_SETMASK
+
+
+_NO_ADVICE = "define i32 @madvise(ptr %start, i64 %length, i32 %advice) { ret i32 0 }"
+_NO_SIGNALS = """
+define i32 @sigfillset(ptr %signals) { ret i32 0 }
+define i32 @sigdelset(ptr %signals, i32 %number) { ret i32 0 }
+define i32 @sigprocmask(i32 %how, ptr %new, ptr %old) { ret i32 0 }
+"""
+
+# Each is known by a word of its triple. The last is macOS, or a BSD.
+_SYSTEMS = {
+    "linux": _System({}, "", set_mask=2),
+    "windows": _System(
+        # The nanoseconds of `_timespec64_get` have 32 bits.
+        {"sched_yield": "SwitchToThread", "timespec_get": "_timespec64_get"},
+        _NO_ADVICE + _NO_SIGNALS,
+        long_bits=32,
+    ),
+    # Only on Linux is `sigprocmask` for one thread. There `pthread_sigmask` may need a library.
+    "": _System({"sigprocmask": "pthread_sigmask"}, _NO_ADVICE),
 }
 
 # Numba's wrapper raises a kernel's exception, as under NUMBA_BOUNDSCHECK=1, through these three.
@@ -57,12 +77,13 @@ define ptr @numba_runtime_build_excinfo_struct(ptr %pickled, ptr %arguments) col
 
 def complete(module: llvm.ModuleRef, vector_bits: int) -> None:
     """Give a module what it lacks on the system of its triple."""
-    if "linux" not in module.triple:
-        names = next(names for word, names in _OTHER_NAMES.items() if word in module.triple)
-        for function in module.functions:
-            function.name = names.get(function.name, function.name)
-    source = f"""
+    system = next(system for word, system in _SYSTEMS.items() if word in module.triple)
+    for function in module.functions:
+        if function.name in system.other_names:
+            function.name = system.other_names[function.name]
+    constants = f"""
     @fastnms_vector_bits = constant i64 {vector_bits}
-    define i32 @{_NO_ADVICE}(ptr %start, i64 %length, i32 %advice) {{ ret i32 0 }}
+    @fastnms_long_bits = constant i64 {system.long_bits}
+    @fastnms_set_mask = constant i64 {system.set_mask}
     """
-    module.link_in(llvm.parse_assembly(source + _EXCEPTIONS))
+    module.link_in(llvm.parse_assembly(constants + system.source + _EXCEPTIONS))

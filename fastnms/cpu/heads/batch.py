@@ -60,7 +60,7 @@ from fastnms.cpu.support.calls import (
     stops_at,
 )
 from fastnms.cpu.support.scheduler import draw, enlist, helpers_for, shared
-from fastnms.cpu.support.sorting import id_of
+from fastnms.cpu.support.sorting import id_of, rank_bytes
 from fastnms.rules import MAX_CANDIDATES, PROBABILITY_SLACK, BoxFormat, Codings, Options, Selection
 
 _ROTATED = BoxFormat.CXCYWHA.value
@@ -186,7 +186,7 @@ def _search(batch: _Batch, number: int) -> None:
     most = min(rows * max(classes, 1), MAX_CANDIDATES) + LANES
     room = min(2 * rows + 4096, most)
     while True:
-        memory = allocate_for(batch.call, 32 * room + 8 * rows + 1024)
+        memory = allocate_for(batch.call, 16 * room + 8 * rows + 1024 + rank_bytes(room))
         if not address_of(memory):
             return
         found, arena = _room_for(room, batch.options, memory)

@@ -31,7 +31,6 @@ def choose(hits: Hits, count: int, limit: int, call: Call, arena: Arena) -> Inte
     if call[FAILED]:
         return span_at(0, np.int64, 0)
     items, arena = take(arena, np.int64, count)
-    spare, _ = take(arena, np.int64, count)
     chosen, ties, in_order = 0, limit, True
     for hit in range(count):
         items[chosen] = hits.rows[hit] << ID_BITS | hit  # a row's hits came by class
@@ -39,7 +38,7 @@ def choose(hits: Hits, count: int, limit: int, call: Call, arena: Arena) -> Inte
         ties -= scores[hit] > last
         in_order &= hits.rows[hit] >= hits.rows[max(hit - 1, 0)]
     if not in_order:
-        sort(part(items, 0, chosen), spare)
+        sort(part(items, 0, chosen), arena)
 
     kept = 0
     for i in range(chosen):

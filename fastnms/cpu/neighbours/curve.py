@@ -15,7 +15,7 @@ from fastnms.cpu.compiler.lanes import (
     total,
     where,
 )
-from fastnms.cpu.compiler.spans import Integers, Reals, same_type, stack
+from fastnms.cpu.compiler.spans import Arena, Integers, Reals, same_type, stack
 from fastnms.cpu.neighbours.extents import LOG_STEPS, doubled_centres, rough_log
 from fastnms.cpu.shapes.blocks import block_at, blocks_for
 from fastnms.cpu.support.sorting import ID_BITS, MAX_RADIX_BITS, id_of, radix_sort
@@ -38,7 +38,7 @@ def _hilbert(x: IntegerLanes, y: IntegerLanes, depth: int) -> IntegerLanes:
 
 
 @kernel
-def sort_along_curve(fields: Reals, items: Integers, spare: Integers) -> None:
+def sort_along_curve(fields: Reals, items: Integers, arena: Arena) -> None:
     """Key each item by the box in its slot, and sort them. Boxes in one cell keep their order."""
     count, blocks = len(items), blocks_for(len(items))
     zero = same_type(0, fields)
@@ -70,4 +70,4 @@ def sort_along_curve(fields: Reals, items: Integers, spare: Integers) -> None:
         for lane in range(min(LANES, count - block * LANES)):
             i = block * LANES + lane
             items[i] = keys[lane] << ID_BITS | id_of(items[i])
-    radix_sort(items, spare, 0, ID_BITS, _CLASS_BITS + 2 * depth)
+    radix_sort(items, 0, ID_BITS, _CLASS_BITS + 2 * depth, arena)

@@ -110,15 +110,16 @@ def _load_in_order(job: Job, group: Integers, items: Integers, boxes: Blocks) ->
 @inline
 def _arrange(job: Job, group: Integers, items: Integers, boxes: Blocks, arena: Arena) -> None:
     """Sort along the curve, and again inside crowded cells: one far box crowds all the rest."""
-    spare, arena = take(arena, np.int64, len(items))
-    waiting, _ = take(arena, np.uint32, 2 * (len(items) // _CROWDED_CELL + 1))  # starts and stops
+    waiting, arena = take(
+        arena, np.uint32, 2 * (len(items) // _CROWDED_CELL + 1)
+    )  # starts and stops
     waiting[0], waiting[1], size = 0, len(items), 2 * (len(items) > LANES)
     while size:
         size -= 2
         first, cell = waiting[size], part(items, waiting[size], waiting[size + 1])
         if len(cell) < len(items):
             _load_in_order(job, group, cell, boxes)
-        sort_along_curve(boxes.fields, cell, spare)
+        sort_along_curve(boxes.fields, cell, arena)
         start = done = 0
         while start + _CROWDED_CELL < len(cell):
             key = cell[start] >> ID_BITS

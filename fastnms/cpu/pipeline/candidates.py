@@ -149,10 +149,9 @@ def group_by_label(job: Job, labels: Array, rows: Integers, plan: Plan, arena: A
             starts[groups] = end = ends[label]
     else:
         items, arena = take(arena, np.int64, count)
-        spare, _ = take(arena, np.int64, count)
         for i in range(count):
             items[i] = i
-        sort_by(as_it_is, values, items, spare)
+        sort_by(as_it_is, values, items, arena)
         for i in range(count):
             members[i] = rows[id_of(items[i])]
             if i == 0 or values[id_of(items[i])] != values[id_of(items[i - 1])]:

@@ -22,6 +22,10 @@ from fastnms.cpu.compiler.externals import (
     fegetenv,
     fesetenv,
     sched_yield,
+    sig_setmask,
+    sigdelset,
+    sigfillset,
+    sigprocmask,
 )
 from fastnms.cpu.compiler.jit import inline, kernel
 from fastnms.cpu.compiler.pointers import as_c_function, run_c_function
@@ -62,6 +66,8 @@ _FIRST_HELPER, _MOST_HELPERS = 32, 255
 _POOL_SIZE = _FIRST_HELPER + _MOST_HELPERS * _HELPER
 
 _LINGER = 200_000  # in ns: how long a helper stays awake for the next step of a call
+_SIGSET_WORDS = 16
+_FAULTS = 4, 7, 8, 11  # Linux's SIGILL, SIGBUS, SIGFPE and SIGSEGV, which go to the faulty thread
 
 
 class _Offer(NamedTuple):
@@ -171,10 +177,22 @@ def _wake(pool: Integers, helpers: int) -> None:
         helper[_SELF], helper[_NUMBER], helper[_POOL] = address_of(helper), number, address_of(pool)
         if not helper[_LOCK]:
             helper[_LOCK] = PyThread_allocate_lock()
-        serve = as_c_function(_serve, helper)
-        if not helper[_LOCK] or PyThread_start_new_thread(serve, address_of(helper)) == -1:
+        if not helper[_LOCK] or not _start(helper):
             return  # the system allows no more
         pool[_STARTED] += 1
+
+
+@kernel
+def _start(helper: Integers) -> bool:
+    """With signals blocked, so that they go to the program's own threads. It inherits the mask."""
+    blocked, callers = stack(np.int64, _SIGSET_WORDS), stack(np.int64, _SIGSET_WORDS)
+    sigfillset(address_of(blocked))
+    for fault in _FAULTS:
+        sigdelset(address_of(blocked), fault)
+    sigprocmask(sig_setmask(), address_of(blocked), address_of(callers))
+    thread = PyThread_start_new_thread(as_c_function(_serve, helper), address_of(helper))
+    sigprocmask(sig_setmask(), address_of(callers), 0)
+    return thread != -1
 
 
 @kernel

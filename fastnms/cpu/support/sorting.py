@@ -24,7 +24,7 @@ _HIGHEST = np.iinfo(np.int64).max
 
 _FEW = 48  # up to here, counting ranks beats a radix sort
 MAX_RADIX_BITS = 22  # two digits, whose counters fit in the L1 cache
-_COUNTERS = 1 << MAX_RADIX_BITS // 2
+_COUNTERS = 1 << MAX_RADIX_BITS // 2  # for each digit; too many for a thread's smallest stack
 _CHUNK = 512
 
 
@@ -58,27 +58,32 @@ def as_it_is(label: int) -> int:
     return label
 
 
+@inline
+def rank_bytes(count: int) -> int:
+    """The arena that `rank` needs. `sort` needs 8 bytes an item less."""
+    return 16 * count + 2 * 4 * _COUNTERS + 4 * 64
+
+
 @kernel
 def rank(scores: Reals, rows: Integers, arena: Arena) -> None:
     """Put rows in visiting order: best first, and equal scores by row."""
     items, arena = take(arena, np.int64, len(rows))
-    spare, _ = take(arena, np.int64, len(rows))
     for i in range(len(rows)):
         items[i] = rows[i]
-    sort_by(best_first, scores, items, spare)
+    sort_by(best_first, scores, items, arena)
     for i in range(len(rows)):
         rows[i] = id_of(items[i])
 
 
 @kernel
 def sort_by(
-    key_of: Callable[..., int], values: Reals | Integers, items: Integers, spare: Integers
+    key_of: Callable[..., int], values: Reals | Integers, items: Integers, arena: Arena
 ) -> None:
     """Sort ids by `key_of(values[id])`, then by id. Read the result with `id_of`."""
     low_bits = 8 * item_size(values) - 32
     for i in range(len(items)):
         items[i] |= key_of(values[items[i]]) >> low_bits << ID_BITS
-    sort(items, spare)
+    sort(items, arena)
 
     # A 64-bit key does not fit in an item: its low half settles what the high half left equal.
     start = 0
@@ -88,7 +93,7 @@ def sort_by(
             for i in range(start, stop):
                 low_half = key_of(values[id_of(items[i])]) & 0xFFFFFFFF
                 items[i] = (low_half - 2**31) << ID_BITS | id_of(items[i])
-            sort(part(items, start, stop), spare)
+            sort(part(items, start, stop), arena)
         start = stop
 
 
@@ -103,8 +108,8 @@ def end_of_run(items: Integers, start: int, base: int, shift: int) -> int:
 
 
 @kernel
-def sort(items: Integers, spare: Integers) -> int:
-    """Sort distinct items, with as many spare ones to work in.
+def sort(items: Integers, arena: Arena) -> int:
+    """Sort distinct items.
 
     A radix sort on the leading bits of their range puts nearly all in place. The few runs that
     are still out of order are sorted in the same way, each on its own narrower range.
@@ -119,7 +124,7 @@ def sort(items: Integers, spare: Integers) -> int:
         low, high = min(low, items[i]), max(high, items[i])
     width = min(bit_length(count) + 6, MAX_RADIX_BITS)
     shift = max(bit_length(high - low) - width, 0)
-    radix_sort(items, spare, low, shift, width)
+    radix_sort(items, low, shift, width, arena)
 
     i = 1
     while i < count:
@@ -131,7 +136,7 @@ def sort(items: Integers, spare: Integers) -> int:
             if i - start == 2:
                 items[start], items[start + 1] = items[start + 1], items[start]
             else:
-                sort(part(items, start, i), spare)
+                sort(part(items, start, i), arena)
         i += 1
     return 0
 
@@ -153,11 +158,13 @@ def _sort_few(items: Integers) -> None:
 
 
 @kernel
-def radix_sort(items: Integers, spare: Integers, base: int, shift: int, width: int) -> None:
+def radix_sort(items: Integers, base: int, shift: int, width: int, arena: Arena) -> None:
     """A stable sort on `(item - base) >> shift`, which has at most `width` bits."""
     digit = (width + 1) >> 1
     mask = (1 << digit) - 1
-    low_starts, high_starts = stack(np.uint32, _COUNTERS), stack(np.uint32, _COUNTERS)
+    low_starts, arena = take(arena, np.uint32, mask + 1)
+    high_starts, arena = take(arena, np.uint32, mask + 1)
+    spare, _ = take(arena, np.int64, len(items))
     for value in range(mask + 1):
         low_starts[value] = high_starts[value] = 0
     for i in range(len(items)):
@@ -169,7 +176,7 @@ def radix_sort(items: Integers, spare: Integers, base: int, shift: int, width: i
         low_starts[value], low = low, low + low_starts[value]
         high_starts[value], high = high, high + high_starts[value]
     _scatter(items, spare, low_starts, base, shift, mask)
-    _scatter(part(spare, 0, len(items)), items, high_starts, base, shift + digit, mask)
+    _scatter(spare, items, high_starts, base, shift + digit, mask)
 
 
 @kernel
