@@ -1,13 +1,20 @@
-"""The caller's own overlap function, compiled through Numba's public API."""
+"""The caller's own overlap function, compiled with the values that it reads now."""
 
 import math
+import sys
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastnms.cpu.compiling import compile_safely
 from fastnms.rules import OverlapFunction
+
+if TYPE_CHECKING:
+    from fastnms.cpu.snapshot import Source
 
 Found = TypeVar("Found")
 
@@ -21,20 +28,43 @@ class _Compiled(NamedTuple):
     for_kernels: Any  # a `numba.cfunc` of two pointers, which gives NaN in place of raising
 
 
-def _numba() -> Any:
-    try:
-        import numba.extending
-    except ImportError as error:
-        raise RuntimeError("a function as metric needs Numba: pip install numba") from error
-    return numba
+@dataclass(frozen=True)
+class _Version:
+    """A function as it is now, for rows of one kind."""
+
+    source: "Source" = field(compare=False)
+    state: object
+    dtype: np.dtype[Any]
+    axes: tuple[int, ...]
+
+
+def _require_numba() -> None:
+    if sys.modules.get("numba") is None:
+        try:
+            compile_safely(partial(import_module, "numba"))
+        except ImportError as error:
+            raise RuntimeError("a function as metric needs Numba: pip install numba") from error
+
+
+def _current(function: OverlapFunction, dtype: np.dtype[Any], axes: tuple[int, ...]) -> _Compiled:
+    from fastnms.cpu import snapshot
+
+    source = snapshot.source_of_metric(function)
+    return _compiled(_Version(source, snapshot.state_of(source), dtype, axes))
 
 
 @lru_cache(maxsize=32)
-def _compile(function: OverlapFunction, dtype: np.dtype[Any], axes: tuple[int, ...]) -> _Compiled:
-    numba = _numba()
-    is_jitted = numba.extending.is_jitted(function)
-    jitted: Any = function if is_jitted else numba.njit(function, boundscheck=True)
-    shape = (1, *axes)  # so that a row without axes comes as a number
+def _compiled(version: _Version) -> _Compiled:
+    return compile_safely(partial(_compile, version))
+
+
+def _compile(version: _Version) -> _Compiled:
+    import numba
+
+    from fastnms.cpu import snapshot
+
+    jitted = snapshot.fresh(version.source)
+    shape = (1, *version.axes)  # so that a row without axes comes as a number
 
     def call(first: Any, second: Any) -> float:
         try:
@@ -42,7 +72,7 @@ def _compile(function: OverlapFunction, dtype: np.dtype[Any], axes: tuple[int, .
         except Exception:
             return math.nan
 
-    row = numba.types.CPointer(numba.from_dtype(dtype))
+    row = numba.types.CPointer(numba.from_dtype(version.dtype))
     return _Compiled(jitted, numba.cfunc(numba.float64(row, row))(call))
 
 
@@ -50,7 +80,7 @@ class OwnMetric:
     """A function, made ready for one array or two. Their rows have one shape."""
 
     def __init__(self, function: OverlapFunction, *arrays: np.ndarray[Any, Any]) -> None:
-        _numba()
+        _require_numba()
         dtype, axes = np.result_type(*arrays).newbyteorder("="), arrays[0].shape[1:]
         if dtype.kind == "f":  # Numba has only these two
             dtype = np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
@@ -63,7 +93,7 @@ class OwnMetric:
         if not all(map(len, arrays)):
             return  # it is never called, and `[]` has no rows to compile it for
         try:
-            self._compiled = _compile(function, dtype, axes)
+            self._compiled = _current(function, dtype, axes)
         except Exception as error:
             raise TypeError(
                 f"metric={self._name} does not compile with Numba as a function that takes two "
@@ -77,7 +107,8 @@ class OwnMetric:
             return found
         i, j = divmod(int(self._context[FAILED_PAIR]), 1 << ROW_BITS)
         try:  # again, since compiled code cannot say what it caught
-            float(self._compiled.for_python(self._arrays[0][i], self._arrays[-1][j]))
+            rows = self._arrays[0][i], self._arrays[-1][j]
+            float(compile_safely(partial(self._compiled.for_python, *rows)))
         except Exception as error:
             raise ValueError(f"metric={self._name} raised {error!r} on rows {i} and {j}") from error
         raise ValueError(f"metric={self._name} returned NaN on rows {i} and {j}")

@@ -2,6 +2,9 @@
 
 import math
 import sys
+from collections import namedtuple
+from functools import partial
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -81,8 +84,10 @@ def test_it_is_compiled_once(is_jitted):
     import numba
     from numba.core import event
 
+    weights = np.array([1.0, np.nan, is_jitted])
+
     def function(a, b):
-        return 1 - abs(a - b)
+        return 1 - abs(a - b) * weights[0]
 
     def compilations(rows):
         with event.install_recorder("numba:compile") as recorder:
@@ -90,11 +95,124 @@ def test_it_is_compiled_once(is_jitted):
             fastnms.soft_nms(rows, rows, sigma=len(rows), metric=metric)
             fastnms.box_iou(rows, rows, metric=metric)
         started = [found.data["dispatcher"] for _, found in recorder.buffer if found.is_start]
-        return [dispatcher.py_func for dispatcher in started]
+        return [dispatcher.py_func.__code__ for dispatcher in started]
 
     metric = numba.njit(function) if is_jitted else function
-    assert compilations(np.ones(3)).count(function) == 1
+    assert compilations(np.ones(3)).count(function.__code__) == 1
     assert compilations(np.ones(900)[::2]) == []
+
+
+POINTS, BY_RADIUS = np.float64([0, 1, 10]), {0.5: [0, 1, 2], 2.0: [0, 2], 20.0: [0]}
+radius = 0.0
+
+
+def within_radius(a, b):
+    return abs(a - b) < radius
+
+
+def set_global(value):
+    globals()["radius"] = value
+
+
+def reads_a_global(numba):
+    return within_radius, set_global
+
+
+def is_compiled_already(numba):
+    set_global(0.0)
+    function = numba.njit(within_radius)
+    assert not function(0.0, 1.0)
+    return function, set_global
+
+
+def has_a_signature(numba):
+    return numba.njit("b1(f4, f4)")(within_radius), set_global
+
+
+def calls_a_jitted_function(numba):
+    @numba.njit
+    def helper(distance, halvings):
+        return helper(distance / 2, halvings - 1) if halvings else distance < radius
+
+    return (lambda a, b: helper(abs(a - b) * 4, 2)), set_global
+
+
+def calls_a_jitable_function(numba):
+    helper = numba.extending.register_jitable(lambda a, b: abs(a - b) < radius)
+    return (lambda a, b: helper(a, b)), set_global
+
+
+def has_an_inner_function(numba):
+    return (lambda a, b: sum([abs(a - b) < radius for _ in range(1)])), set_global
+
+
+def reads_its_closure(numba):
+    limit = 0.0
+
+    def set_limit(value):
+        nonlocal limit
+        limit = value
+
+    return (lambda a, b: abs(a - b) < limit), set_limit
+
+
+def reads_an_array(numba, size=3):
+    limits = np.zeros(size)
+    return (lambda a, b: np.abs(a - b) < limits[-1]), limits[-1:].fill
+
+
+def reads_a_large_array(numba):
+    return reads_an_array(numba, 200_000)
+
+
+def reads_an_array_in_a_tuple(numba):
+    settings = namedtuple("Settings", "name limits")("near", np.zeros(1))
+    return (lambda a, b: abs(a - b) < settings.limits[0]), settings.limits.fill
+
+
+def reads_a_module(numba):
+    settings = ModuleType("settings")
+    return (lambda a, b: abs(a - b) < settings.limit), partial(setattr, settings, "limit")
+
+
+def calls_into_a_module(numba):
+    helpers = ModuleType("helpers")
+    helpers.near = numba.njit(within_radius)
+    return (lambda a, b: helpers.near(a, b)), set_global
+
+
+def has_a_default(numba):
+    def near(a, b, limit=0.0):
+        return abs(a - b) < limit
+
+    return near, lambda value: setattr(near, "__defaults__", (value,))
+
+
+@needs_numba
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(reads_a_global, is_compiled_already, has_a_signature, calls_a_jitted_function),
+        *(calls_a_jitable_function, has_an_inner_function, reads_its_closure, reads_an_array),
+        *(reads_a_large_array, reads_an_array_in_a_tuple, reads_a_module, calls_into_a_module),
+        has_a_default,
+    ],
+)
+def test_each_call_sees_the_values_of_its_time(make):
+    import numba.extending
+
+    metric, set_radius = make(numba)
+    for value in 0.5, 2.0, 20.0, 0.5:
+        set_radius(value)
+        assert fastnms.nms(POINTS, [0.9, 0.8, 0.7], metric=metric).tolist() == BY_RADIUS[value]
+
+
+@needs_numba
+def test_a_declared_signature_still_converts_the_rows():
+    import numba
+
+    metric = numba.njit("b1(f4, f4)")(alike)
+    assert fastnms.nms([1, 1 + 1e-12], [0.9, 0.8], metric=metric).tolist() == [0]
 
 
 def untyped(a, b):
