@@ -28,9 +28,24 @@ def boxes(first, second, metric="iou"):
     return _ratios(shared, size(low, high), size(other_low, other_high), metric)
 
 
+def even_odd(corners):
+    """The cells between a polygon's edges from which a ray crosses an odd number of them."""
+    polygon = shapely.Polygon(corners)
+    if polygon.is_valid:
+        return polygon
+    lines = shapely.union_all(polygon.exterior, grid_size=1e-11)
+    (x0, y0), (x1, y1), inside = corners.T, np.roll(corners, 1, axis=0).T, []
+    for cell in shapely.get_parts(shapely.polygonize(shapely.get_parts(lines))):
+        x, y = cell.point_on_surface().coords[0]
+        is_ahead = ((x0 - x) * (y1 - y) > (x1 - x) * (y0 - y)) == (y1 > y0)
+        if (is_ahead & ((y0 > y) != (y1 > y))).sum() % 2:
+            inside.append(cell)
+    return shapely.union_all(inside, grid_size=1e-11) if inside else shapely.Polygon()
+
+
 def polygons(first, second, metric="iou"):
     origin = np.float64(first[0, 0])
-    a, b = (shapely.polygons(np.float64(corners) - origin) for corners in (first, second))
+    a, b = (np.array([*map(even_odd, np.float64(rows) - origin)]) for rows in (first, second))
     # A fixed grid keeps GEOS robust where edges nearly coincide.
     shared = shapely.area(shapely.intersection(a[:, None], b, grid_size=1e-11))
     return _ratios(shared, shapely.area(a), shapely.area(b), metric)

@@ -20,6 +20,7 @@ from fastnms.rules import (
     UPRIGHT,
     BadValues,
     Codings,
+    Flaw,
     Head,
     Image,
     Method,
@@ -96,7 +97,8 @@ def suppress(images: Sequence[Image], options: Options) -> list[Results]:
 
 def _run(kernel: Callable[..., Any], images: tuple[Image, ...], options: Options) -> list[Results]:
     if options.function is None:
-        found = _accepted(kernel(PYTHON, images, options, _linked(options.shape)))
+        readable = tuple((_readable(shapes), *others) for shapes, *others in images)
+        found = _accepted(kernel(PYTHON, readable, options, _linked(options.shape)))
     else:
         found = []
         for shapes, *others in images:  # each may need the function compiled for other rows
@@ -107,14 +109,24 @@ def _run(kernel: Callable[..., Any], images: tuple[Image, ...], options: Options
         return found
     # In place of other shapes than upright boxes, the kernel gives their rows.
     return [
-        (image[0][results[0]], *results[1:]) for image, results in zip(images, found, strict=True)
+        (_native(image[0][results[0]]), *results[1:])
+        for image, results in zip(images, found, strict=True)
     ]
 
 
+def _readable(shapes: Array) -> Array:
+    """Only masks come in the other order of bytes, and zero is zero in either."""
+    return shapes if shapes.dtype.isnative else shapes.view(shapes.dtype.newbyteorder())
+
+
+def _native(shapes: Array) -> Array:
+    return shapes.astype(shapes.dtype.newbyteorder("="), copy=False)
+
+
 @lru_cache(maxsize=32)
-def _linked(shape: str, context: int = 0) -> tuple[int, ...] | None:
+def _linked(shape: str, context: int = 0, tally: int = 0) -> tuple[int, ...] | None:
     """What `shapes.general.linked` reads."""
-    return None if shape is UPRIGHT else (*loader.load(shape)(), context)
+    return None if shape is UPRIGHT else (*loader.load(shape)(), context, tally)
 
 
 def fuse(models: Sequence[Image], weights: Array | None, options: Options) -> Sequence[Results]:
@@ -196,7 +208,7 @@ def pairwise(first: Array, second: Array, options: Options, dtype: np.dtype[Any]
         metric = OwnMetric(options.function, first, second)
         shape = _linked(options.shape, metric.address)
         return _accepted(metric.checked(kernel(PYTHON, (*metric.rows,), options, shape)))[0]
-    shape = _linked(options.shape)
+    first, second, shape = _readable(first), _readable(second), _linked(options.shape)
     if not any(batches):
         return _accepted(kernel(PYTHON, (first, second), options, shape))[0]
 
@@ -207,3 +219,11 @@ def pairwise(first: Array, second: Array, options: Options, dtype: np.dtype[Any]
     for index in np.ndindex(batch):
         out[index] = _accepted(kernel(PYTHON, (first[index], second[index]), options, shape))[0]
     return out
+
+
+def count_flaws(shapes: Array, options: Options) -> dict[Flaw, int]:
+    """How many have each flaw. They are no upright boxes, and their coordinates are in range."""
+    tally = np.zeros(len(Flaw), np.int64)
+    linking = _linked(options.shape, tally=tally.ctypes.data)
+    _PAIRWISE[shapes.dtype](PYTHON, (shapes, shapes[:0]), options, linking)
+    return dict(zip(Flaw, tally.tolist(), strict=True))

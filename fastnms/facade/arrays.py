@@ -9,6 +9,7 @@ from fastnms.facade.host import Host
 from fastnms.rules import LAYOUTS, MAX_CANDIDATES, Array, BoxFormat, Image, Options
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_OBJECT = np.dtype(object)
 
 _MASK, _POLYGON = BoxFormat.MASK.value, BoxFormat.POLYGON.value
 _AXES = [LAYOUTS[box_format].axes for box_format in BoxFormat]
@@ -46,12 +47,17 @@ def take_boxes(
         axes = boxes.shape[1:]
     elif boxes.shape == (0,):
         boxes = boxes.reshape(0, *(length if isinstance(length, int) else 0 for length in axes))
+    if options.box_format == _MASK:
+        batched = False  # `[N, 1, H, W]` could not be told from a batch
+        if len(boxes.shape) == 4 and boxes.shape[1] == 1:
+            boxes = boxes[:, 0]
     leading = len(boxes.shape) - len(axes)
     row = boxes.shape[leading:]
     if (leading < 1 or (leading > 1 and not batched)) or (
         row != axes and any(isinstance(a, int) and a != b for a, b in zip(axes, row, strict=True))
     ):
         expected = ", ".join(map(str, ("N", *axes)))
+        expected += "] or [N, 1, H, W" if options.box_format == _MASK else ""
         raise ValueError(f"{name} must have shape [{expected}], got {list(boxes.shape)}")
     count = boxes.shape[leading - 1]
     check_count(name, count)
@@ -65,8 +71,6 @@ def take_boxes(
                 "threshold them first, as in masks > 0.5"
             )
         boxes = boxes.astype(np.dtype(bool))
-    if options.box_format == _MASK and not boxes.dtype.isnative:
-        return boxes.view(boxes.dtype.newbyteorder())  # zero is zero in either order of bytes
     return boxes
 
 
@@ -103,7 +107,7 @@ def take_labels(backend: Host, name: str, value: object, count: int) -> Array:
     # NumPy reads a list that holds any float as float64, in which neighbours from here on merge.
     if (
         labels.dtype.kind == "f"
-        and isinstance(value, Sequence)
+        and (isinstance(value, Sequence) or getattr(value, "dtype", None) == _OBJECT)
         and abs(labels).max(initial=0) >= 2**53
     ):
         raise ValueError(

@@ -1,18 +1,19 @@
-"""Names the value that a target refused. Only failing calls come here, so it is plain NumPy."""
+"""Names the value that a target refused. Only failing calls come here, so speed matters little."""
 
 import numpy as np
 
+from fastnms.cpu import target as cpu
 from fastnms.facade.arrays import check_count, has_coordinates
 from fastnms.facade.quantized import dequantized
 from fastnms.facade.types import HostArray
 from fastnms.rules import (
     COORDINATE_LIMIT,
-    FULL_TURN,
     PROBABILITY_SLACK,
     UPRIGHT,
     Array,
     BoxFormat,
     Coding,
+    Flaw,
     Head,
     Method,
     Options,
@@ -24,6 +25,21 @@ _XYXY_HINT = (
     " This is how 'xywh' and 'cxcywh' boxes look when they are read as 'xyxy'. If the corners are "
     "only swapped, sort them: np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)."
 )
+_SIDES = {BoxFormat.INTERVAL: "length", BoxFormat.XYZXYZ: "width, height or depth"}
+_SIGNS = {
+    Flaw.IN_DEGREES: (
+        "boxes have an angle beyond ±2π. Angles are in radians: convert degrees with np.radians."
+    ),
+    Flaw.PADDED: (
+        "polygons end with corners at (0, 0) or (-1, -1), which look like padding. Pad by "
+        "repeating the last corner, as np.pad(..., mode='edge') does. If those are true corners, "
+        "start each polygon there."
+    ),
+    Flaw.TANGLED: (
+        "polygons cross themselves. Is the order of their corners right? It must go around the "
+        "polygon. For quadrilaterals in reading order, pass boxes[:, [0, 1, 3, 2]]."
+    ),
+}
 
 
 def _first(
@@ -62,34 +78,31 @@ def check_boxes(
         return
     numbers = boxes.reshape(len(boxes), -1).T
     _first(name, ~np.isfinite(numbers).all(axis=0), boxes, "a NaN or infinite coordinate", rows)
-    with np.errstate(all="ignore"):
-        if box_format in (BoxFormat.INTERVAL, BoxFormat.XYZXYZ):
-            sides = numbers[len(numbers) // 2 :] - numbers[: len(numbers) // 2]
-        elif options.shape is UPRIGHT:
+    if options.shape is UPRIGHT and box_format != BoxFormat.INTERVAL:
+        with np.errstate(all="ignore"):
             numbers = np.array(formulas.to_corners(tuple(numbers), box_format, 0.5))
-            sides = numbers[2:] - numbers[:2] + options.pixel_offset
-        else:
-            sides = numbers[2:4] if box_format == BoxFormat.CXCYWHA else numbers[:0]
     limit = boxes.dtype.type(COORDINATE_LIMIT[boxes.itemsize])
     problem = f"a coordinate beyond {limit:.0e}, which could overflow {boxes.dtype},"
     _first(name, (abs(numbers) > limit).any(axis=0), boxes, problem, rows)
 
-    inverted = int((sides < 0).any(axis=0).sum())
-    if formulas.is_most(inverted, len(boxes)):
-        side = {1: "length", 2: "width or height", 3: "width, height or depth"}[len(sides)]
-        raise ValueError(
-            f"{name}: {inverted} of {len(boxes)} boxes have a negative {side} when read as "
-            f"box_format={box_format.name.lower()!r}. Is box_format right?"
-            + _XYXY_HINT
-            * (box_format == BoxFormat.XYXY)
-        )
-    if box_format == BoxFormat.CXCYWHA:
-        turned = int((abs(numbers[4].astype(float)) > FULL_TURN).sum())
-        if formulas.is_most(turned, len(boxes)):
-            raise ValueError(
-                f"{name}: {turned} of {len(boxes)} boxes have an angle beyond ±2π. Angles are in "
-                "radians: convert degrees with np.radians."
-            )
+    if options.shape is UPRIGHT:
+        low, high = np.split(numbers, 2)
+        counts = {Flaw.INVERTED: int((high - low + options.pixel_offset < 0).any(axis=0).sum())}
+    else:
+        counts = cpu.count_flaws(boxes, options)
+    for flaw, count in counts.items():
+        if formulas.is_most(count, len(boxes)):
+            raise ValueError(f"{name}: {count} of {len(boxes)} {_sign_of(flaw, box_format)}")
+
+
+def _sign_of(flaw: Flaw, box_format: BoxFormat) -> str:
+    if flaw != Flaw.INVERTED:
+        return _SIGNS[flaw]
+    return (
+        f"boxes have a negative {_SIDES.get(box_format, 'width or height')} when read as "
+        f"box_format={box_format.name.lower()!r}. Is box_format right?"
+        + (_XYXY_HINT if box_format == BoxFormat.XYXY else "")
+    )
 
 
 def _above(scores: HostArray, threshold: float | HostArray) -> HostArray:

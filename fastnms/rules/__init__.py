@@ -64,6 +64,15 @@ LAYOUTS: dict[int, Layout] = {
 }
 
 
+class Flaw(IntEnum):
+    """Signs that a shape is in another format. They are errors if most candidates show one."""
+
+    INVERTED = 0
+    IN_DEGREES = 1
+    PADDED = 2
+    TANGLED = 3
+
+
 class Method(IntEnum):
     GREEDY = 0
     FAST = 1

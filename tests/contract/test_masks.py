@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import fastnms
 from tests import oracle, shape_oracle
+from tests.contract.test_shapes import assert_all_equal, everything
 from tests.shape_scenes import make
 
 MASK = {"box_format": "mask"}
@@ -92,3 +93,25 @@ def test_float_masks_are_refused():
 def test_stacks_of_two_sizes_are_refused():
     with pytest.raises(ValueError, match=r"one shape, got \[4, 4\] and \[4, 5\]"):
         fastnms.box_iou(np.ones((1, 4, 4), bool), np.ones((1, 4, 5), bool), **MASK)
+
+
+def test_an_axis_of_1_after_the_first_is_dropped():
+    masks, scores, labels = make("mask", 40, labels="few")
+    found = everything(masks[:, None], scores, labels, MASK)
+    assert_all_equal(found, everything(masks, scores, labels, MASK))
+    assert_array_equal(
+        fastnms.box_iou(masks[:3, None], masks, **MASK), fastnms.box_iou(masks[:3], masks, **MASK)
+    )
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4, 4), (1, 2, 4, 4), (2, 1, 1, 4, 4)])
+def test_masks_have_no_batch_axes(shape):
+    with pytest.raises(ValueError, match=r"boxes1 must have shape \[N, H, W\] or \[N, 1, H, W\]"):
+        fastnms.box_iou(np.ones(shape, bool), np.ones((2, 4, 4), bool), **MASK)
+
+
+@pytest.mark.parametrize("dtype", [">u2", ">i4", ">u8"])
+def test_masks_in_the_other_order_of_bytes_come_back_with_their_values(dtype):
+    masks = np.ones((2, 3, 3), dtype)
+    (found,) = fastnms.nms_many([masks], [[0.8, 0.9]], **MASK)
+    assert_array_equal(found.boxes, np.ones((1, 3, 3), dtype[1:]), strict=True)

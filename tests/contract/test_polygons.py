@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import shapely
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastnms
@@ -93,24 +94,68 @@ def test_a_repeated_corner_pads():
 
 
 @pytest.mark.parametrize(
-    "flat", [[[1, 1]] * 4, [[0, 0], [1, 1], [3, 3], [2, 2]], [[0, 0], [4, 4], [4, 0], [0, 4]]]
+    "flat", [[[1, 1]] * 4, [[0, 0], [1, 1], [3, 3], [2, 2]], [[0, 0], [4, 4], [0, 0], [0, 4]]]
 )
 def test_a_polygon_without_area_overlaps_nothing(flat):
     assert_array_equal(fastnms.box_iou([flat], [flat, SQUARE], metric="ios", **POLYGON), 0)
 
 
-def test_the_loops_of_a_self_crossing_polygon_have_opposite_signs():
-    bow = [[0, 0], [4, 4], [0, 4], [4 / 3, 0]]  # a loop of area 6, and one of area 2 / 3
-    found = fastnms.box_iou([bow], [bow, SQUARE, SQUARE + np.array([0, 1])], **POLYGON)
-    assert_allclose(found, [[1, (6 - 2 / 3) / 16, (6 - 2 / 3) / 16]])
+def test_a_polygon_that_crosses_itself_covers_what_the_even_odd_rule_says():
+    bow, bar = [[0, 0], [40, 0], [2, 10], [38, 10]], [[16, 0], [24, 0], [24, 3], [16, 3]]
+    assert fastnms.box_iou([bow], [bar], "polygon") == pytest.approx(0.126, abs=5e-4)
+    pentagram = [turned(np.array([5.0, 0]), 0.8 * np.pi * tip) for tip in range(5)]
+    for corners in bow, [[0, 0], [4, 4], [4, 0], [0, 4]], pentagram:
+        covered, square = shapely.make_valid(shapely.Polygon(corners)), shapely.Polygon(SQUARE)
+        expected = (covered & square).area / (covered | square).area
+        assert fastnms.box_iou([corners], [SQUARE], "polygon") == pytest.approx(expected)
+        assert fastnms.box_iou([corners], [corners], "polygon") == 1
+
+
+def test_what_is_wound_twice_is_a_hole():
+    frame = [*SQUARE, SQUARE[0], *(SQUARE / 2 + 1), SQUARE[0] + 1]
+    found = fastnms.box_iou([frame], [SQUARE, SQUARE / 2 + 1], "polygon")
+    assert found.tolist() == [[0.75, 0]]
+    assert fastnms.box_iou([[*SQUARE, *SQUARE]], [SQUARE], "polygon") == 0
+
+
+def among_simple_ones(polygons):
+    """As many again, and one more, so that the guard lets them through."""
+    boxes = np.hstack([polygons.min(axis=1), polygons.max(axis=1) + 1])
+    simple = stars(np.random.default_rng(0), boxes[[0, *range(len(boxes))]], polygons.shape[1])
+    return np.concatenate([polygons, simple])
+
+
+def scribbles(kind, corners):
+    rng = np.random.default_rng(corners)
+    if kind == "on a grid":  # where edges coincide, and cross at corners
+        return rng.integers(1, 6, (12, corners, 2)).astype(float)
+    if kind == "on a slanted grid":
+        return turned(scribbles("on a grid", corners), 0.3)
+    polygons = rng.uniform(1, 9, (12, corners, 2))
+    if kind == "a hair apart":
+        return polygons[0] + polygons * 10 ** rng.uniform(-15, -3, (12, 1, 1))
+    return polygons + (3e5 if kind == "far away" else 0)
+
+
+@pytest.mark.parametrize("corners", [4, 5, 9, 20])
+@pytest.mark.parametrize(
+    "kind", ["anywhere", "on a grid", "on a slanted grid", "a hair apart", "far away"]
+)
+def test_self_crossing_polygons_agree_with_shapely(kind, corners):
+    polygons = among_simple_ones(scribbles(kind, corners))
+    found = fastnms.box_iou(polygons, polygons, **POLYGON)
+    assert_allclose(found, shape_oracle.polygons(polygons, polygons), atol=1e-8)
+    assert_array_equal(found, found.T)
+    assert set(np.diag(found)) <= {0, 1}
 
 
 @pytest.mark.parametrize("corners", [4, 9])
 @pytest.mark.parametrize("metric", ["iou", "ios"])
 def test_self_crossing_polygons_stay_in_range_and_agree_with_box_iou(corners, metric):
     rng = np.random.default_rng(0)
-    polygons = rng.integers(0, 6, (800, corners, 2)) + rng.integers(0, 9, (800, 1, 2))
-    polygons, scores = polygons + rng.random(polygons.shape).round(1) ** 9, rng.random(800)
+    polygons = rng.integers(0, 6, (400, corners, 2)) + rng.integers(0, 9, (400, 1, 2))
+    polygons = among_simple_ones(polygons + rng.random(polygons.shape).round(1) ** 9)
+    scores = rng.random(len(polygons))
     options = {"metric": metric, **POLYGON}
     table = fastnms.box_iou(polygons, polygons, **options)
     assert table.min() == 0 and table.max() == 1
@@ -118,6 +163,58 @@ def test_self_crossing_polygons_stay_in_range_and_agree_with_box_iou(corners, me
     for threshold in 0, 0.3, 0.8:
         expected = oracle.nms(scores, scores, threshold, table=table)
         assert_array_equal(fastnms.nms(polygons, scores, threshold, **options), expected)
+
+
+SQUARES = SQUARE + np.array([[[10, 10]], [[20, 20]], [[30, 30]]])
+TEXT_LINE = np.array([[x, y] for y in (0, 3) for x in range(7)], float)  # both rows from the left
+
+
+def assert_refused(polygons, message):
+    scores = np.ones(len(polygons))
+    for function in fastnms.nms, fastnms.soft_nms, fastnms.matrix_nms, fastnms.nms_groups:
+        with pytest.raises(ValueError, match=f"^boxes: {message}"):
+            function(polygons, scores, **POLYGON)
+    with pytest.raises(ValueError, match=f"^boxes2: {message}"):
+        fastnms.box_iou(SQUARES, polygons, **POLYGON)
+    with pytest.raises(ValueError, match=f"^boxes of image 1: {message}"):
+        fastnms.nms_many([SQUARES, polygons], [[1, 1, 1], scores], **POLYGON)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "polygons",
+    [SQUARES[:, [0, 1, 3, 2]], SQUARES[:, [0, 3, 1, 2, 0]], [TEXT_LINE] * 3],
+    ids=["reading order", "by columns, and closed", "a line of text"],
+)
+def test_corners_out_of_order_are_refused(polygons, dtype):
+    assert_refused(dtype(polygons), "3 of 3 polygons cross themselves.* order of their corners")
+
+
+def test_slight_twists_are_no_wrong_order():
+    twisted = np.array([[0, 0], [40, 0], [40, 40], [-1, 40], [-1, 41], [0, 41]])
+    assert fastnms.nms([twisted] * 3, [0.9, 0.8, 0.7], **POLYGON).tolist() == [0]
+    assert fastnms.box_iou([twisted], [SQUARE * 10], **POLYGON) == pytest.approx(1600 / 1601)
+
+
+@pytest.mark.parametrize("filler", [0, -1])
+@pytest.mark.parametrize("count", [1, 4])
+def test_padding_with_a_constant_is_refused(filler, count):
+    padded = np.pad(SQUARES, [(0, 0), (0, count), (0, 0)], constant_values=filler)
+    assert_refused(padded, "3 of 3 polygons end with .* padding.*mode='edge'")
+
+
+@pytest.mark.parametrize(
+    "corners", [ELL[::-1], [[0, 0], [4, 1], [1, 4], [0, 0]], [[4, 0], [0, 4], [0, 0], [0, 0]]]
+)
+def test_a_true_corner_at_the_origin_is_no_padding(corners):
+    assert fastnms.nms([corners] * 3, [0.9, 0.8, 0.7], **POLYGON).tolist() == [0]
+
+
+def test_the_guards_count_only_candidates_and_need_a_majority():
+    polygons = np.concatenate([SQUARES, SQUARES[:, [0, 1, 3, 2]] + 50])
+    assert len(fastnms.nms(polygons, np.ones(6), **POLYGON)) == 6
+    assert_refused(polygons[1:], "3 of 5")
+    assert len(fastnms.nms(polygons[1:], [1, 1, 1, 0, 0], score_threshold=0, **POLYGON)) == 3
 
 
 def test_too_few_corners():

@@ -184,7 +184,7 @@ def test_empty_input(kind):
         assert fastnms.box_iou(shapes, empty, **options).shape == (3, 0)
 
 
-@pytest.mark.parametrize("kind", [*WITH_COORDINATES, "mask"])
+@pytest.mark.parametrize("kind", WITH_COORDINATES)
 def test_box_iou_broadcasts(kind):
     shapes, options = make(kind, 24)[0], KINDS[kind].options
     table = fastnms.box_iou(shapes, shapes[:5], **options)

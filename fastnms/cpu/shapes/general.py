@@ -22,15 +22,17 @@ from fastnms.cpu.compiler.spans import (
 )
 from fastnms.cpu.interpreter import Interpreter
 from fastnms.cpu.shapes.blocks import coordinate_limit, is_most
-from fastnms.cpu.shapes.shape import IN_DEGREES, INVERTED, Hull, Source, call_hull
+from fastnms.cpu.shapes.shape import Hull, Source, call_hull
 from fastnms.cpu.support.arrays import Array, as_table, items_at
 from fastnms.cpu.support.calls import REFUSED, fail, should_stop
 from fastnms.cpu.support.job import Job, Outlines
 from fastnms.cpu.support.scheduler import draw, helpers_for, shared
+from fastnms.rules import Flaw
 
 _BYTES_PER_BOX = 500  # reading so many takes as long as greedy NMS does for one box
 _BYTES_AT_ONCE = 2**16
 _SLOW_FROM = 64  # numbers in a row
+_FLAWS = len(Flaw)
 
 
 class Linked(NamedTuple):
@@ -43,6 +45,7 @@ class Linked(NamedTuple):
     copied: bool
     fills_hull: bool
     context: int
+    tally: int  # the address of a counter for each `Flaw`, if Python wants to know; or 0
 
 
 class _Work(NamedTuple):
@@ -52,18 +55,20 @@ class _Work(NamedTuple):
     rows: Integers
     first: int  # the record of the array's row 0
     hulls: Reals
-    counters: Integers  # of pieces drawn, and by flaw
+    flawed: Integers  # by flaw, how many have it
+    drawn: Integers
 
 
 @inline
 def linked(python: Interpreter, linking: PyObject) -> Linked:
     """From a tuple of the fields after the first, or None for upright boxes."""
     if address_of(linking) == address_of(python.none):
-        return Linked(True, 0, 0, 0, True, True, 0)
-    found = stack(np.int64, 6)
-    for field in range(6):
+        return Linked(True, 0, 0, 0, True, True, 0, 0)
+    found = stack(np.int64, 7)
+    for field in range(7):
         found[field] = PyLong_AsSsize_t(PyTuple_GetItem(linking, field))
-    return Linked(False, found[0], found[1], found[2], found[3] != 0, found[4] != 0, found[5])
+    copied, fills_hull = found[3] != 0, found[4] != 0
+    return Linked(False, found[0], found[1], found[2], copied, fills_hull, found[5], found[6])
 
 
 @inline
@@ -98,23 +103,29 @@ def with_outlines(
 @kernel
 def outline(job: Job, shape: Linked, array: Array, rows: Integers, first: int) -> None:
     """Fill in the hulls and records of these rows of an array, `first` rows further on."""
-    hulls, counters = items_at(job.boxes, 0, job.scores, job.boxes.shape[0] * 5), stack(0, 3)
-    counters[0] = counters[INVERTED] = counters[IN_DEGREES] = 0
-    work = _Work(job, shape, array, rows, first, hulls, counters)
+    hulls = items_at(job.boxes, 0, job.scores, job.boxes.shape[0] * 5)
+    flawed, drawn = stack(np.int64, _FLAWS), stack(np.int64, 1)
+    for flaw in range(_FLAWS):
+        flawed[flaw] = 0
+    drawn[0] = 0
+    work = _Work(job, shape, array, rows, first, hulls, flawed, drawn)
     helpers = helpers_for(job.call, outline_work(shape, array, len(rows)))
     _share_rows(job.call, helpers, work, span_at(0, np.uint8, 0))
-    if is_most(max(counters[INVERTED], counters[IN_DEGREES]), len(rows)):
-        fail(job.call, REFUSED)
+    for flaw in range(_FLAWS):
+        if is_most(flawed[flaw], len(rows)):
+            fail(job.call, REFUSED)
+        if shape.tally:
+            span_at(shape.tally, np.int64, _FLAWS)[flaw] += flawed[flaw]
 
 
 @kernel
 def _outline_rows(work: _Work, _: Arena) -> None:
-    job, shape, array, rows, first, hulls, counters = work
+    job, shape, array, rows, first, hulls, flawed, drawn = work
     records, size = job.outlines.records, job.outlines.size
     own_records = part(records, first * size, len(records))
     at_once = _BYTES_AT_ONCE // (array.shape[1] * array.shape[2] * 8 + 256) + 1
-    inverted = in_degrees = 0
-    start = draw(counters) * at_once
+    threshold = np.float64(job.options.iou_threshold)
+    start = draw(drawn) * at_once
     while start < len(rows):
         piece = part(rows, start, min(start + at_once, len(rows)))
         if shape.copied and not _copy(array, piece, own_records, size, job.options.iou_threshold):
@@ -123,16 +134,15 @@ def _outline_rows(work: _Work, _: Arena) -> None:
         for i in range(len(piece)):
             row = first + piece[i]
             record = part(records, row * size, (row + 1) * size)
-            source = Source(array, piece[i], np.float64(job.options.iou_threshold), shape.context)
+            source = Source(array, piece[i], threshold, shape.context, job.call)
             hull = call_hull(shape.hull, record, source)
             _store(hull, part(hulls, row * 5, row * 5 + 5))
-            inverted += hull.flaws & INVERTED != 0
-            in_degrees += hull.flaws & IN_DEGREES != 0
-        start = draw(counters) * at_once
+            if hull.flaws:
+                for flaw in range(_FLAWS):
+                    fetch_add(flawed, flaw, (hull.flaws >> flaw) & 1)
+        start = draw(drawn) * at_once
         if start < len(rows) and should_stop(job.call):
             return
-    fetch_add(counters, INVERTED, inverted)
-    fetch_add(counters, IN_DEGREES, in_degrees)
 
 
 _share_rows = shared(_outline_rows)

@@ -1,57 +1,112 @@
-"""Simple polygons, convex or not. A record is the corners' x and y in turn, the first corner
+"""Polygons, by the even-odd rule. A record is the corners' x and y in turn, the first corner
 again, and at its end the hull and a rotated rectangle that holds the polygon.
 
-A polygon is a signed sum of the strips below its edges. So the area that two share is a sum over
-pairs of edges, and no corner or shared edge needs a decision that rounding could flip.
+A simple polygon is a signed sum of the strips below its edges. So the area that two share is a sum
+over pairs of edges, and no corner or shared edge needs a decision that rounding could flip. One
+that crosses itself takes the slower way of `sweep.py`.
 """
 
 import math
-from typing import TypeAlias
 
 import numpy as np
 
 from fastnms.cpu.compiler.jit import inline, kernel
 from fastnms.cpu.compiler.lanes import LANES, bits, load, lowest_bit
-from fastnms.cpu.compiler.spans import Reals, part
+from fastnms.cpu.compiler.spans import Reals, address_of, part, span_at
 from fastnms.cpu.shapes.blocks import first_lanes
 from fastnms.cpu.shapes.rotated import overlap_of_rectangles
-from fastnms.cpu.shapes.shape import Hull, Overlap, Shape, Source, unit_for
+from fastnms.cpu.shapes.shape import PADDED, TANGLED, Hull, Overlap, Shape, Source, unit_for
+from fastnms.cpu.shapes.sweep import NARROW, Ends, Frame, edge_at, sweep
+from fastnms.cpu.support.calls import CALL
 
-_Edge: TypeAlias = tuple[float, float, float, float]
-
-# Counted from the record's end. The area is signed, in `_UNIT`s.
-_RECTANGLE = 13
-_X1, _Y1, _X2, _Y2, _AREA, _UNIT, _NUMBERS = range(7, 0, -1)
+# Counted from the record's end. The area is signed, in `_UNIT`s. `_CALL` is 0 unless the polygon
+# crosses itself, and then the address of the call, which a sweep needs.
+_RECTANGLE = 14
+_X1, _Y1, _X2, _Y2, _AREA, _UNIT, _NUMBERS, _CALL = range(8, 0, -1)
 _ROUNDING = 2.0**-49
 _X_LANES = 0x5555
-_NARROW = 2.0**-1000  # the slope of a narrower edge could overflow
+_TWIST = 0.05  # traced contours have tiny loops: up to this share of the area, they are no flaw
 
 
 @kernel
 def _hull(record: Reals, source: Source) -> Hull:
     numbers, end = 2 * source.array.shape[1], len(record)
+    record[numbers], record[numbers + 1] = record[0], record[1]
+    corners = part(record, 0, numbers + 2)
     x1 = y1 = np.inf
     x2 = y2 = -np.inf
     for i in range(numbers >> 1):
         x, y = record[2 * i], record[2 * i + 1]
         x1, y1, x2, y2 = min(x1, x), min(y1, y), max(x2, x), max(y2, y)
 
-    unit, area, size = unit_for(max(x2 - x1, y2 - y1)), 0.0, 0.0
-    last_x = last_y = 0.0
-    for i in range(1, numbers >> 1):  # a fan from the first corner, which is near all the others
-        x, y = (record[2 * i] - record[0]) * unit, (record[2 * i + 1] - record[1]) * unit
-        area += (last_x * y - last_y * x) * 0.5
-        size += abs(last_x * y) + abs(last_y * x)
-        last_x, last_y = x, y
+    unit = unit_for(max(x2 - x1, y2 - y1))
+    frame = record[0], record[1], unit  # the first corner is near all the others
+    area, size = _signed_area(corners, frame)
+    flaws, record[end - _CALL] = PADDED if _is_padded(part(record, 0, numbers)) else 0, 0
+    if not _is_star(corners, frame):
+        swept = sweep(corners, part(corners, 0, 0), frame, source.call)
+        # A winding number is below its square, unless it is 0 or 1.
+        looped = (swept.squares - abs(area)) / 2
+        if looped > (size + swept.scale) * _ROUNDING:
+            area, size, record[end - _CALL] = swept.covered, swept.scale, address_of(source.call)
+            flaws |= TANGLED if looped > _TWIST * area else 0
     if abs(area) <= size * _ROUNDING:
-        return Hull(x1, y1, x1, y1, 0.0, 0)
+        return Hull(x1, y1, x1, y1, 0.0, flaws)
+
     most = ((x2 - x1) * unit) * ((y2 - y1) * unit)  # as `_overlap` rounds it
     area = min(max(area, -most), most)
-    record[numbers], record[numbers + 1] = record[0], record[1]
     record[end - _X1], record[end - _Y1], record[end - _X2], record[end - _Y2] = x1, y1, x2, y2
     record[end - _AREA], record[end - _UNIT], record[end - _NUMBERS] = area, unit, numbers
     _enclose(record, numbers, unit, _rectangle_of(record))
-    return Hull(x1, y1, x2, y2, abs(area) / unit / unit, 0)
+    return Hull(x1, y1, x2, y2, abs(area) / unit / unit, flaws)
+
+
+@inline
+def _signed_area(corners: Reals, frame: Frame) -> tuple[float, float]:
+    """As a fan of triangles from the frame's origin; and the scale of its terms."""
+    area = size = 0.0
+    for corner in range(1, len(corners) // 2 - 2):
+        x, y, next_x, next_y = edge_at(corners, 2 * corner, frame)
+        area += (x * next_y - y * next_x) * 0.5
+        size += abs(x * next_y) + abs(y * next_x)
+    return area, size
+
+
+@inline
+def _is_star(corners: Reals, frame: Frame) -> bool:
+    """Whether it goes once round its corners' mean, and never back. Then it is simple."""
+    count, centre_x, centre_y = len(corners) // 2 - 1, 0.0, 0.0
+    for corner in range(count):
+        x, y, _, _ = edge_at(corners, 2 * corner, frame)
+        centre_x, centre_y = centre_x + x, centre_y + y
+    centre_x, centre_y = centre_x / count, centre_y / count
+    forward = backward = resting = half_turns = 0
+    for corner in range(count):
+        x, y, next_x, next_y = edge_at(corners, 2 * corner, frame)
+        turn = (x - centre_x) * (next_y - centre_y) - (y - centre_y) * (next_x - centre_x)
+        forward += turn > 0
+        backward += turn < 0
+        resting += (x == next_x) & (y == next_y)
+        half_turns += (y > centre_y) != (next_y > centre_y)
+    return max(forward, backward) + resting == count and half_turns == 2
+
+
+@inline
+def _is_padded(corners: Reals) -> bool:
+    """Whether it ends with corners at (0, 0) or (-1, -1), far from where its others lie.
+
+    A polygon that is clipped to the image's corner gets there along the borders.
+    """
+    at = len(corners) - 2
+    filler = corners[at]
+    if corners[at + 1] != filler or (filler != 0 and filler != -1):
+        return False
+    while at > 0 and corners[at] == filler and corners[at + 1] == filler:
+        at -= 2
+    if corners[0] == filler and corners[1] == filler:  # the padding only repeats its first corner
+        return False
+    first_is_inside = corners[0] != filler and corners[1] != filler
+    return first_is_inside or (corners[at] != filler and corners[at + 1] != filler)
 
 
 @inline
@@ -64,7 +119,7 @@ def _enclose(corners: Reals, numbers: int, unit: float, rectangle: Reals) -> Non
     """Write a record of `rotated.py`, along the longest edge and wider than rounding needs."""
     longest, cos, sin = 0.0, 1.0, 0.0
     for i in range(numbers >> 1):
-        x, y, next_x, next_y = _edge_at(corners, 2 * i, (corners[0], corners[1], unit))
+        x, y, next_x, next_y = edge_at(corners, 2 * i, (corners[0], corners[1], unit))
         length = (next_x - x) ** 2 + (next_y - y) ** 2
         if length > longest:
             longest, cos, sin = length, next_x - x, next_y - y
@@ -117,22 +172,15 @@ def _overlap(a: Reals, b: Reals, needed: float) -> Overlap:
     if is_slanted and overlap_of_rectangles(_rectangle_of(a), _rectangle_of(b), needed).shared == 0:
         return Overlap(0.0, 1.0, 1.0)
 
-    total = size = 0.0
-    frame, numbers = (left, top, unit), int(b[end - _NUMBERS])
-    for corner in range(int(a[end - _NUMBERS]) >> 1):
-        low, high = min(a[2 * corner], a[2 * corner + 2]), max(a[2 * corner], a[2 * corner + 2])
-        edge, at = _edge_at(a, 2 * corner, frame), 0
-        while at < numbers:  # few edges of `b` lie above or below this one: look at 8 at once
-            starts, ends = load(b, at), load(b, at + 2)
-            facing = bits(max(min(starts, ends), low) < min(max(starts, ends), high))
-            facing &= first_lanes(numbers - at) & _X_LANES
-            while facing:
-                gap, scale = _gap(edge, _edge_at(b, at + lowest_bit(facing), frame))
-                total, size, facing = total + gap, size + scale, facing & facing - 1
-            at += LANES
+    frame, call = (left, top, unit), int(max(a[end - _CALL], b[end - _CALL]))
+    if call:
+        swept = sweep(_corners_of(a), _corners_of(b), frame, span_at(call, np.int64, CALL))
+        shared, size = swept.shared, swept.scale
+    else:
+        total, size = _sum_of_gaps(a, b, frame)
+        shared = total * (-0.5 if area * other_area > 0 else 0.5)
 
     # Polygons that only touch share exactly nothing, and nested ones all of the smaller.
-    shared = total * (-0.5 if area * other_area > 0 else 0.5)
     most = min(abs(area), abs(other_area), width * height)
     noise = min(size * _ROUNDING, most * 0.5)
     shared = 0.0 if not shared > noise else most if shared > most - noise else shared
@@ -140,14 +188,31 @@ def _overlap(a: Reals, b: Reals, needed: float) -> Overlap:
 
 
 @inline
-def _edge_at(polygon: Reals, at: int, frame: tuple[float, float, float]) -> _Edge:
-    left, top, unit = frame
-    x0, y0 = (polygon[at] - left) * unit, (polygon[at + 1] - top) * unit
-    return x0, y0, (polygon[at + 2] - left) * unit, (polygon[at + 3] - top) * unit
+def _corners_of(record: Reals) -> Reals:
+    return part(record, 0, int(record[len(record) - _NUMBERS]) + 2)
 
 
 @inline
-def _gap(edge: _Edge, other: _Edge) -> tuple[float, float]:
+def _sum_of_gaps(a: Reals, b: Reals, frame: Frame) -> tuple[float, float]:
+    """`_gap` over all pairs of edges."""
+    total = size = 0.0
+    numbers = int(b[len(b) - _NUMBERS])
+    for corner in range(int(a[len(a) - _NUMBERS]) >> 1):
+        low, high = min(a[2 * corner], a[2 * corner + 2]), max(a[2 * corner], a[2 * corner + 2])
+        edge, at = edge_at(a, 2 * corner, frame), 0
+        while at < numbers:  # few edges of `b` lie above or below this one: look at 8 at once
+            starts, ends = load(b, at), load(b, at + 2)
+            facing = bits(max(min(starts, ends), low) < min(max(starts, ends), high))
+            facing &= first_lanes(numbers - at) & _X_LANES
+            while facing:
+                gap, scale = _gap(edge, edge_at(b, at + lowest_bit(facing), frame))
+                total, size, facing = total + gap, size + scale, facing & facing - 1
+            at += LANES
+    return total, size
+
+
+@inline
+def _gap(edge: Ends, other: Ends) -> tuple[float, float]:
     """The area between two edges, negative if they run in opposite ways; and its terms' scale.
 
     Two strips share the area below the lower edge, which is their mean less half the gap. Around
@@ -155,7 +220,7 @@ def _gap(edge: _Edge, other: _Edge) -> tuple[float, float]:
     """
     (x0, y0, x1, y1), (u0, v0, u1, v1) = edge, other
     start, stop = max(min(x0, x1), min(u0, u1)), min(max(x0, x1), max(u0, u1))
-    if stop - start < _NARROW:
+    if stop - start < NARROW:
         return 0.0, 0.0
     slope, other_slope = (y1 - y0) / (x1 - x0), (v1 - v0) / (u1 - u0)
     first = (y0 + (start - x0) * slope) - (v0 + (start - u0) * other_slope)

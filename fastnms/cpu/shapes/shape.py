@@ -15,8 +15,10 @@ from fastnms.cpu.compiler.lanes import reinterpret
 from fastnms.cpu.compiler.pointers import callback
 from fastnms.cpu.compiler.spans import Reals, SpanType
 from fastnms.cpu.support.arrays import Array
+from fastnms.cpu.support.calls import Call
+from fastnms.rules import Flaw
 
-SOUND, INVERTED, IN_DEGREES = 0, 1, 2  # bits: flaws that are errors if most candidates have them
+INVERTED, IN_DEGREES, PADDED, TANGLED = (1 << flaw for flaw in Flaw)  # the bits of `Hull.flaws`
 
 
 class Source(NamedTuple):
@@ -26,6 +28,7 @@ class Source(NamedTuple):
     row: int
     iou_threshold: float
     context: int  # an address from Python, for the caller's own function
+    call: Call
 
 
 class Hull(NamedTuple):
@@ -58,7 +61,9 @@ class Shape(NamedTuple):
 
 _RECORD, _TRIPLE = SpanType(types.float64), types.UniTuple(types.int64, 3)
 _ARRAY = types.NamedTuple([types.int64] * 3 + [_TRIPLE] * 2, Array)
-_SOURCE = types.NamedTuple([_ARRAY, types.int64, types.float64, types.int64], Source)
+_SOURCE = types.NamedTuple(
+    [_ARRAY, types.int64, types.float64, types.int64, SpanType(types.int64)], Source
+)
 address_of_hull, call_hull = callback(
     types.NamedTuple([types.float64] * 5 + [types.int64], Hull), _RECORD, _SOURCE
 )
