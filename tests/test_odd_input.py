@@ -91,6 +91,26 @@ def test_only_the_ratios_of_fusion_weights_count(scale):
     )
 
 
+@pytest.mark.parametrize("weights", [[1e300, 1e-300], [1e-31, 1], [5e-324, 1e308]])
+def test_fusion_weights_too_far_apart_are_refused(weights):
+    with pytest.raises(ValueError, match=r"weights must be within a factor of 1e\+30"):
+        fastnms.weighted_boxes_fusion([[A], [A]], [[0.5], [0.5]], [[0], [1]], weights=weights)
+
+
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_fusion_at_the_ends_of_the_range(real):
+    boxes, labels, largest = real([A, [2, 0, 12, 10]]), [0, 0], np.finfo(real).max
+    fused, scores, _ = fastnms.weighted_boxes_fusion(
+        [boxes[:0], boxes], [real([]), real([0.25, 0.75])], [[], labels], weights=[1, 1e-29]
+    )
+    assert_allclose([*fused[0], *scores], [1.5, 0, 11.5, 10, 1e-29], rtol=1e-6)
+    for weights in None, [1, 1, 1.5]:
+        fused, scores, _ = fastnms.weighted_boxes_fusion(
+            [boxes] * 3, [real([largest] * 2)] * 3, [labels] * 3, weights=weights
+        )
+        assert_allclose([*fused[0], *scores], [1, 0, 11, 10, largest], rtol=1e-6)
+
+
 def test_fusion_never_confuses_signed_and_unsigned_labels():
     def fused_labels(*labels):
         return fastnms.weighted_boxes_fusion([[A]] * 2, [[0.5]] * 2, labels)[2]

@@ -57,6 +57,15 @@ def _compile(kernel: Kernel[...], arguments: tuple[object, ...]) -> core.Kernel:
     return _load(compiled.library, compiled.entry_name)
 
 
+def compile_nothing() -> None:
+    """Take an empty kernel through the compiler, the linker and the driver, for the current GPU."""
+
+    def nothing() -> None:
+        pass
+
+    _compile(kernel()(nothing), ())
+
+
 def _load(library: "cuda.codegen.CUDACodeLibrary", name: str) -> core.Kernel:
     """Numba unloads its copy of the code in `cuda.close()`. This one belongs to no context."""
     return core.ObjectCode.from_cubin(bytes(library.get_cubin().code)).get_kernel(name)

@@ -20,6 +20,7 @@ class Library(ABC):
     array: DeviceArray
     device: int
     knows_device = True  # or else `device` is only the current one
+    foreign_context: object = None  # that of its memory, if our kernels cannot run there
 
     @abstractmethod
     def stream(self) -> int:
@@ -48,6 +49,12 @@ class Library(ABC):
     def part(self, buffer: Buffer, start: int, stop: int) -> DeviceArray:
         """A stretch of a buffer's first axis, as an array of this kind."""
         return buffer.memory[start:stop]
+
+
+def type_name(value: object) -> str:
+    """With its package, as in `pandas.DataFrame`."""
+    package, name = type(value).__module__.partition(".")[0], type(value).__name__
+    return name if package == "builtins" else f"{package}.{name}"
 
 
 def _unreadable(name: str, dtype: object) -> TypeError:
@@ -142,12 +149,13 @@ class Numba(Library):
     _context: Any = None  # Numba's, which is slow to look up
 
     def __init__(self, array: DeviceArray = None, interface: Interface | None = None) -> None:
-        cuda.require()
         self.array, self._interface = array, interface or {}
         self._is_numbas = hasattr(array, "__cuda_ndarray__")
         address = int(interface["data"][0]) if interface and all(interface["shape"]) else 0
         self.knows_device = address != 0  # an empty array has no memory
         self.device = cuda.runtime.device_of(address) if address else cuda.runtime.current_device()
+        if interface and not self._is_numbas:
+            self.foreign_context = cuda.runtime.foreign_context(address, self.device)
 
     def stream(self) -> int:
         return int(self._interface.get("stream") or 0)
@@ -161,10 +169,13 @@ class Numba(Library):
         return _view_of(name, self._interface, strides, self.array)
 
     def to_numpy(self, name: str) -> HostArray:
-        with cuda.runtime.OnDevice(self.device):
-            return cuda.runtime.download(self.view(name), self.stream())
+        runtime, foreign = cuda.runtime, self.foreign_context
+        with runtime.OnDevice(self.device) if foreign is None else runtime.in_context(foreign):
+            return runtime.download(self.view(name), self.stream())
 
     def from_numpy(self, array: HostArray) -> DeviceArray:
+        if self.foreign_context is not None:  # in which Numba's arrays are of no use
+            return array
         array = np.ascontiguousarray(array)
         with cuda.runtime.OnDevice(self.device):
             buffer = self.allocate(array.shape, array.dtype)
@@ -183,6 +194,27 @@ class Numba(Library):
         return cuda.runtime.numba_array(buffer, start, stop, stream)
 
 
+class OutOfReach(Numba):
+    """The same where numba-cuda cannot reach a GPU. Results stay on the host."""
+
+    knows_device, device = False, 0
+
+    def __init__(self, array: DeviceArray) -> None:
+        self.array = array
+
+    def to_numpy(self, name: str) -> HostArray:
+        try:
+            return np.asarray(self.array.__array__())
+        except (AttributeError, TypeError) as error:
+            raise TypeError(
+                f"{name} is on a GPU, and its type {type_name(self.array)} does not copy itself to "
+                f"NumPy ({error}). Nor can fastnms copy it: {cuda.lack()}. Pass a NumPy array"
+            ) from None
+
+    def from_numpy(self, array: HostArray) -> DeviceArray:
+        return array
+
+
 def library_of(value: DeviceArray) -> Library | None:
     """None for anything that is not on an NVIDIA GPU."""
     torch = sys.modules.get("torch")
@@ -193,4 +225,6 @@ def library_of(value: DeviceArray) -> Library | None:
     if cupy is not None and isinstance(value, cupy.ndarray):
         return CuPy(value)
     interface = getattr(value, "__cuda_array_interface__", None)
-    return None if interface is None else Numba(value, interface)
+    if interface is None:
+        return None
+    return OutOfReach(value) if cuda.lack() else Numba(value, interface)

@@ -1,6 +1,7 @@
 """The one pipeline over a table of candidates: sort, suppress, cap, sort again, emit.
 
-Nothing here waits for the GPU until the last step reads how many results there are.
+Nothing here waits for the GPU until the last step reads how many results there are, except that
+Soft-NMS first reads the sizes of a large image's groups.
 """
 
 import math
@@ -10,7 +11,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from fastnms.cuda import sizes
+from fastnms.cuda import TooLong, sizes
 from fastnms.cuda.kernels import greedy, one_block, results, soft, sorting
 from fastnms.cuda.kernels.boxes import BOX_FIELDS, Floors, Settings
 from fastnms.cuda.kernels.candidates import Source
@@ -96,6 +97,7 @@ class Pipeline:
         if count > MAX_CANDIDATES:
             raise ValueError("there are 2**31 candidates or more; raise score_threshold")
         self._queue, self._dtype, self._count, self._options = queue, dtype, count, options
+        self._largest = max(counts)
         self._greedy = options.method == _GREEDY
         self.settings = settings_for(options, dtype)
         self._reals = pointer_to(dtype)
@@ -136,17 +138,37 @@ class Pipeline:
     def suppress(self, by_label: bool, floors: Floors) -> None:
         self._sort(by_label)
         if self._greedy:
-            self._drop(by_label)
+            self._drop(self._most_picks(by_label))
         else:
+            self._check_duration(self._most_picks(by_label))
             self._decay(floors)
         self._cap(self._options.max_per_class, True, DROPPED)
 
-    def _drop(self, by_label: bool) -> None:
-        count, launch, options = self._count, self._queue.launch, self._options
+    def _most_picks(self, by_label: bool) -> int:
+        """In one group."""
+        options = self._options
         if by_label:
-            limit = min(options.max_output, options.max_per_class)
-        else:  # a result that `max_per_class` removes leaves room for a later one
-            limit = options.max_output if options.max_per_class >= count else count
+            return min(options.max_output, options.max_per_class)
+        # A result that `max_per_class` removes leaves room for a later one.
+        return options.max_output if options.max_per_class >= self._count else self._count
+
+    def _check_duration(self, picks: int) -> None:
+        """Of Soft-NMS, whose launch lasts as long as its largest group."""
+
+        def is_long(boxes: int) -> bool:
+            return boxes * min(boxes, picks) > sizes.SOFT_STEPS
+
+        if not is_long(self._largest):
+            return
+        keys = self._queue.read(self._keys, KEY_FIELDS * self._count)
+        images, labels, codes, _ = keys.reshape(-1, KEY_FIELDS).T
+        is_first = np.append(True, (images[1:] != images[:-1]) | (labels[1:] != labels[:-1]))
+        decaying = is_first.cumsum()[codes != 0]  # dead slots have the code of a score of 0
+        if is_long(int(np.bincount(decaying, minlength=1).max())):
+            raise TooLong("Soft-NMS of so large a class could trip a display's watchdog on a GPU")
+
+    def _drop(self, limit: int) -> None:
+        count, launch = self._count, self._queue.launch
         for start in range(0, count, self._width):
             window = greedy.Window(start, min(start + self._width, count), self._width, self._mask)
             launch(greedy.compare, self.table, self._keys, window, self.settings)

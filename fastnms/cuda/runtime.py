@@ -3,6 +3,8 @@
 Nothing here outlasts a call, since `numba.cuda.close()` may reset a GPU between two.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +16,7 @@ from fastnms.cuda.views import Buffer, DeviceArray, Dtype, HostArray, View, c_st
 _Self = TypeVar("_Self", bound="OnDevice")
 
 _SUCCESS = driver.CUresult.CUDA_SUCCESS
+_CONTEXT = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT
 _DEVICE_ORDINAL = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 
 
@@ -24,11 +27,39 @@ def _checked(status: driver.CUresult, value: Any = None) -> Any:
 
 
 def current_device() -> int:
-    return int(cuda.get_current_device().id)
+    """Numba would refuse a foreign context. Where there is none, it makes the first GPU's."""
+    status, device = driver.cuCtxGetDevice()
+    return int(device if status == _SUCCESS else cuda.get_current_device().id)
 
 
 def device_of(address: int) -> int:
     return int(_checked(*driver.cuPointerGetAttribute(_DEVICE_ORDINAL, address)))
+
+
+def foreign_context(address: int, device: int) -> "driver.CUcontext | None":
+    """That of some memory, unless it is the GPU's primary one, in which our kernels run.
+
+    The address 0 stands for the current context. Memory from a pool belongs to none.
+    """
+    status, context = (
+        driver.cuPointerGetAttribute(_CONTEXT, address) if address else driver.cuCtxGetCurrent()
+    )
+    if status != _SUCCESS or not int(context):
+        return None
+    _, _, is_active = driver.cuDevicePrimaryCtxGetState(device)
+    if is_active == 0:  # and so must not be started just to compare it
+        return context
+    with OnDevice(device):
+        return None if int(_checked(*driver.cuCtxGetCurrent())) == int(context) else context
+
+
+@contextmanager
+def in_context(context: "driver.CUcontext") -> Iterator[None]:
+    _checked(*driver.cuCtxPushCurrent(context))
+    try:
+        yield
+    finally:
+        driver.cuCtxPopCurrent()
 
 
 class OnDevice:

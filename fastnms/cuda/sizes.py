@@ -12,3 +12,6 @@ FAN_IN = 32  # the sorted runs that one pass merges; a power of two
 WORD = 32  # the bits in use of a 32-bit word of a mask; it divides THREADS and TILE
 WINDOW = 8192  # the most boxes in one round of greedy NMS, whose mask then takes 8 MB
 SLICES = 32  # the threads that share one box's comparisons
+
+# One block makes all of a group's picks in Soft-NMS, at some 50 instructions a box for each.
+SOFT_STEPS = 8192**2  # the most boxes times picks

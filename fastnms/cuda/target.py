@@ -19,16 +19,17 @@ _OUTPUTS = {Output.INDICES, Output.INDICES_AND_SCORES, Output.DETECTIONS}
 
 
 class CudaTarget:
-    """It can be made without Numba or a GPU. Only running it needs them."""
+    """Making or running it raises `Declined` for a call that is for the CPU."""
 
     def __init__(self, sources: Sequence[Library], options: Options) -> None:
         """`sources` are the call's device arrays. Without any, it runs on the current GPU."""
-        if feature := _missing_feature(options):
-            raise cuda.lacks(feature)
         self._sources = [source for source in sources if source.knows_device] or sources[:1]
         if len(devices := {source.device for source in self._sources}) > 1:
             names = " and ".join(f"cuda:{device}" for device in sorted(devices))
             raise ValueError(f"the arrays must be on one device, but they are on {names}")
+        if feature := _missing_feature(options, sources):
+            raise cuda.Unsupported(f"{feature} is not available on CUDA")
+        cuda.require(*devices)
 
     def suppress(self, images: Sequence[Image], options: Options) -> list[Results]:
         with self._queue() as queue:
@@ -48,11 +49,12 @@ class CudaTarget:
             return cuda.runtime.download(queue.view(view), queue.stream)
 
     def _queue(self) -> "cuda.queue.Queue":
-        cuda.require()
         return cuda.queue.Queue(self._sources or [Numba()])
 
 
-def _missing_feature(options: Options) -> str | None:
+def _missing_feature(options: Options, sources: Sequence[Library]) -> str | None:
+    if any(source.foreign_context is not None for source in sources):
+        return "memory of another context than the GPU's primary one, such as PyCUDA's,"
     if options.function is not None:
         return "a function as metric"
     if options.shape == "probiou":

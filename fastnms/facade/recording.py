@@ -12,28 +12,52 @@ import numpy as np
 
 
 def is_recording() -> bool:
-    """Under `torch.compile`, `torch.export`, `torch.jit.trace` or ONNX export."""
-    compiler = modules.get("torch.compiler")
-    if compiler is None:
+    """Under `torch.compile`, or where `is_tracing`."""
+    torch = modules.get("torch")
+    if torch is None:
         return False
     try:
         # torch.compile runs a function as it is if it sees no tensor there and no use of NumPy,
         # as with `Quantized` arguments, yet traces what that calls. `np` makes it look in here.
-        if compiler.is_dynamo_compiling():
+        if torch.compiler.is_dynamo_compiling():
             return np is not None
-        return modules["torch._C"]._is_tracing() or (compiler.is_exporting() and is_tracing())
     except AttributeError:  # a torch that is too old for the operators
         return False
+    return is_tracing()
 
 
 def is_tracing() -> bool:
-    """Whether this thread records a graph in which whatever NumPy computes would be a constant."""
-    torch = modules.get("torch")
-    if torch is None:
+    """Whether this thread's tensors stand for others, so that their values must not be read.
+
+    That is so under `torch.jit.trace`, `make_fx`, `torch.export`, fake tensors and `torch.func`.
+    """
+    core = modules.get("torch._C")
+    if core is None:
         return False
-    # `is_exporting` holds for the whole process, but the modes that record are each thread's own.
-    is_exporting = getattr(modules.get("torch.compiler"), "is_exporting", bool)
-    return torch.jit.is_tracing() or (is_exporting() and torch._C._len_torch_dispatch_stack() > 0)
+    try:
+        if core._is_tracing() or core._are_functorch_transforms_active():
+            return True
+        if core._len_torch_dispatch_stack():  # of which some modes only watch, as a profiler does
+            return any(
+                map(core._get_dispatch_mode, core._TorchDispatchModeKey.__members__.values())
+            )
+        # `make_fx(pre_dispatch=True)` keeps its mode elsewhere, beside one for torch's functions.
+        return bool(
+            core._len_torch_function_stack()
+            and core._dispatch_tls_is_dispatch_key_included(core.DispatchKey.PreDispatch)
+            and not core._dispatch_tls_is_dispatch_key_excluded(core.DispatchKey.PreDispatch)
+        )
+    except AttributeError:  # a torch that is too old to have these tracers
+        return False
+
+
+def refuse_proxy(value: object) -> None:
+    fx = modules.get("torch.fx")
+    if fx is not None and isinstance(value, fx.Proxy):
+        raise RuntimeError(
+            "fastnms cannot be traced by torch.fx.symbolic_trace. Call it in a function of your "
+            "own that has @torch.fx.wrap, or use torch.export or make_fx for tracing"
+        )
 
 
 def refuse_tracing() -> None:

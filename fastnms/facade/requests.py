@@ -22,6 +22,8 @@ from fastnms.facade.driver import drive
 from fastnms.facade.host import Host
 from fastnms.rules import Array, BoxFormat, Image, Options, Results, batch_axes
 
+_WEIGHT_RANGE = 1e30  # past it, a weak model's weighted scores would vanish in float32
+
 
 def suppress(
     images: tuple[Image, ...],
@@ -85,34 +87,35 @@ def zipped(boxes: Any, scores: Any, labels: Any, unit: str) -> tuple[Image, ...]
 
 @dataclass(slots=True)
 class Images:
-    images: Sequence[Image]
+    given: Sequence[Image]
     options: Options
     unit: str  # what to call an image in an error, if there may be several
     labels: str = "labels"  # what the function calls them
+    images: Sequence[Image] = ()  # converted
 
     def arrays(self) -> Iterable[object]:
-        return chain.from_iterable(self.images)
+        return chain.from_iterable(self.given)
 
     def convert(self, backend: Host) -> None:
         self.images = [
             take_image(
                 backend, image, self.options, ("boxes" + of, "scores" + of, self.labels + of)
             )
-            for image, of in self._named()
+            for image, of in self._named(self.given)
         ]
 
     def run(self, backend: Host) -> Sequence[Results]:
         return backend.target.suppress(self.images, self.options) if self.images else ()
 
     def diagnose(self, backend: Host) -> None:
-        for (boxes, scores, _), of in self._named():
+        for (boxes, scores, _), of in self._named(self.images):
             diagnosis.check_image(
                 backend.to_numpy(boxes), backend.to_numpy(scores), self.options, of
             )
 
-    def _named(self) -> list[tuple[Image, str]]:
+    def _named(self, images: Sequence[Image]) -> list[tuple[Image, str]]:
         unit = self.unit
-        return [(image, unit and f" of {unit} {n}") for n, image in enumerate(self.images)]
+        return [(image, unit and f" of {unit} {n}") for n, image in enumerate(images)]
 
 
 @dataclass(slots=True)
@@ -141,9 +144,14 @@ class Models(Images):
 
 def take_weights(backend: Host, given: object, count: int) -> Array:
     weights = backend.take("weights", given)
-    values = weights.tolist()
+    values = weights.astype(float).tolist()
     if weights.shape != (count,) or not all(0 < weight < math.inf for weight in values):
         raise ValueError(f"weights must be {count} positive numbers, one per model, got {weights}")
+    if max(values) / _WEIGHT_RANGE > min(values):
+        raise ValueError(
+            f"weights must be within a factor of {_WEIGHT_RANGE:.0e} of each other, got {weights}. "
+            "To leave a model out, drop its arrays"
+        )
     # Only their ratios count. Scaled exactly to just below 1, they cannot overflow a score.
     exponent = math.frexp(max(values))[1]
     return np.array([math.ldexp(weight, -exponent) for weight in values])
@@ -169,7 +177,7 @@ class Pair:
             backend, options, [first, second], []
         )
         if options.box_format == BoxFormat.MASK or options.function is not None:
-            rows = [a.shape[1:] if options.function else a.shape[-2:] for a in (first, second)]
+            rows = first.shape[1:], second.shape[1:]
             if rows[0] != rows[1] and first.shape[0] and second.shape[0]:
                 raise ValueError(
                     f"boxes1 and boxes2 must have rows of one shape, "

@@ -143,11 +143,12 @@ def test_mixed_devices_need_a_choice(kind):
 
 
 @pytest.mark.parametrize("function", ["matrix_nms", "nms_groups", "merge_boxes"])
-def test_what_cuda_lacks_runs_on_the_cpu_when_asked(kind, function):
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_what_cuda_lacks_runs_on_the_cpu(kind, function, device):
     function, arrays = getattr(fastnms, function), (kind.put(BOXES), kind.put(SCORES))
     with pytest.raises(ValueError, match='not available on CUDA: pass device="cpu"'):
-        function(*arrays)
-    found, expected = function(*arrays, device="cpu"), function(BOXES, SCORES)
+        function(*arrays, device="cuda")
+    found, expected = function(*arrays, device=device), function(BOXES, SCORES)
     assert_equal(
         tuple(map(kind.get, found)) if isinstance(found, tuple) else kind.get(found), expected
     )

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numba.cuda import dispatcher
 from numba.cuda.cudadrv.driver import _Linker
 
 import fastnms
@@ -16,6 +17,7 @@ from tests.cuda.machine import compiler, driver, libraries
 
 ARCHITECTURES = (7, 5), (8, 7), (9, 0)
 LOAD = launcher._load  # before the stand-in replaces it
+LACK_ON = fastnms.cuda._lack_on.__wrapped__
 
 # Each kernel's barriers as its source has them, with those of the functions that it calls: the
 # plain ones, and those that count votes. One more is a copy, at which some threads could wait
@@ -177,3 +179,10 @@ def test_the_code_that_runs_is_not_the_copy_that_numba_unloads(compiled, monkeyp
     monkeypatch.setattr(launcher.core, "ObjectCode", SimpleNamespace(from_cubin=from_cubin))
     library = compiled[1][0].library
     assert LOAD(library, "name") == (bytes(library.get_cubin().code), "name")
+
+
+def test_a_card_is_available_only_if_a_kernel_compiles_and_links_for_it(monkeypatch):
+    monkeypatch.setattr(launcher, "_load", lambda library, name: library.get_cubin())
+    assert LACK_ON(0) is None
+    monkeypatch.setattr(dispatcher.get_current_device(), "compute_capability", (3, 5))
+    assert "3.5 is not supported" in LACK_ON(0)

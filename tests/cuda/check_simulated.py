@@ -6,6 +6,7 @@ import weakref
 import numpy as np
 import pytest
 from numba import cuda
+from numpy.testing import assert_array_equal, assert_equal
 
 import fastnms
 from fastnms.cuda import sizes
@@ -14,11 +15,13 @@ from fastnms.cuda.launcher import kernel
 from fastnms.cuda.libraries import Numba
 from fastnms.cuda.pipeline import LONGS
 from fastnms.cuda.queue import Queue
+from fastnms.facade import driver as facade_driver
 from tests import oracle, scenes
 from tests.cuda.check_arrays import BOXES, LABELS, SCORES
 from tests.cuda.machine import driver, libraries
 from tests.cuda.machine.simulator import Hazard
 from tests.cuda.plugin import kind_named
+from tests.test_torch import FUNCTIONS
 
 
 def logged(function, *arguments, **options):
@@ -79,8 +82,106 @@ def test_what_cuda_lacks_is_refused_before_an_array_is_copied():
     boxes, scores = kind.put(BOXES).to(pytest.importorskip("torch").bfloat16), kind.put(SCORES)
     driver.log.clear()
     with pytest.raises(ValueError, match="'mask' is not available on CUDA"):
-        fastnms.nms(boxes, scores, box_format="mask")
+        fastnms.nms(boxes, scores, box_format="mask", device="cuda")
     assert driver.log == []
+
+
+@pytest.fixture
+def notices(caplog):
+    facade_driver._log_once.cache_clear()
+    return lambda: [record.message for record in caplog.records if record.name == "fastnms"]
+
+
+def launches():
+    return [entry for entry in driver.log if entry[0] == "launch"]
+
+
+@pytest.mark.parametrize("lack", ["lack", "_lack_on"])
+def test_without_kernels_every_call_runs_on_the_cpu_and_says_so_once(
+    kind, lack, monkeypatch, notices
+):
+    monkeypatch.setattr(fastnms.cuda, lack, lambda *_: "of some reason")
+    given = [kind.put(array) for array in (BOXES, SCORES, LABELS)]
+    stays_on_host = lack == "lack" and type(given[0]) is driver.DeviceArray
+    driver.log.clear()
+    for name, call in FUNCTIONS.items():
+        if name != "nms_many, stacked":  # the stand-ins cannot be iterated
+            found = call(*given)
+            found = found if stays_on_host else tuple(map(kind.get, found))
+            assert_equal(found, call(BOXES, SCORES, LABELS))
+    (notice,) = [text for text in notices() if "of some reason" in text]
+    assert "on the CPU" in notice and not launches()
+    with pytest.raises(RuntimeError, match=r'of some reason.*cu13.*device="cpu"'):
+        fastnms.nms(*given[:2], device="cuda")
+
+
+def test_the_cpu_needs_no_notice_when_it_is_asked_for(kind, notices):
+    fastnms.matrix_nms(kind.put(BOXES), kind.put(SCORES), device="cpu")
+    assert not notices()
+
+
+class PyCudaArray:
+    """It has the interface, and no `__array__`."""
+
+    def __init__(self, array, context):
+        self.inner = driver.DeviceArray(libraries.to_device(array, 0))
+        self.__cuda_array_interface__ = self.inner.__cuda_array_interface__
+        driver.contexts[self.inner.memory.ctypes.data] = context
+        weakref.finalize(self, driver.contexts.pop, self.inner.memory.ctypes.data, None)
+
+
+@pytest.mark.parametrize("count", [0, 14])
+def test_a_foreign_context_is_read_in_that_context_and_computed_on_the_cpu(
+    count, monkeypatch, notices
+):
+    monkeypatch.setattr(driver, "current", [driver.FOREIGN])
+    boxes, scores = (PyCudaArray(array[:count], driver.FOREIGN) for array in (BOXES, SCORES))
+    driver.log.clear()
+    assert_array_equal(fastnms.nms(boxes, scores), oracle.nms(BOXES[:count], SCORES[:count]))
+    assert {entry[:2] for entry in driver.log} <= {
+        ("copy out", driver.FOREIGN),
+        ("wait", driver.FOREIGN),
+    }
+    assert "PyCUDA" in notices()[0] and driver.current == [driver.FOREIGN]
+    with pytest.raises(ValueError, match=r'another context.*device="cpu"'):
+        fastnms.nms(boxes, scores, device="cuda")
+
+
+def test_another_library_in_the_primary_context_runs_on_the_gpu():
+    driver.log.clear()
+    kept = fastnms.nms(PyCudaArray(BOXES, 0), PyCudaArray(SCORES, 0))
+    assert kept.memory.tolist() == oracle.nms(BOXES, SCORES).tolist() and launches()
+
+
+@pytest.mark.parametrize("device", [None, "cuda"])
+@pytest.mark.parametrize(
+    ("options", "on_gpu"),
+    [
+        ({}, False),
+        ({"labels": np.arange(14) // 11}, False),
+        ({"labels": np.arange(14) // 10}, True),
+        ({"max_output": 7}, True),
+        ({"max_output": 8}, False),
+        ({"score_threshold": float(np.sort(SCORES)[3])}, True),
+    ],
+)
+def test_soft_nms_of_a_large_class_goes_to_the_cpu(
+    kind, device, options, on_gpu, monkeypatch, decays, notices
+):
+    monkeypatch.setattr(sizes, "SOFT_STEPS", 10 * 10)
+    options = {"score_threshold": None} | options
+    moved = {key: kind.put(value) if key == "labels" else value for key, value in options.items()}
+    rows, _ = fastnms.soft_nms(kind.put(BOXES), kind.put(SCORES), device=device, **moved)
+    assert_array_equal(kind.get(rows), oracle.soft_nms(BOXES, SCORES, **options)[0])
+    assert bool(decays) == on_gpu and len(notices()) == (not on_gpu)
+
+
+def test_a_large_class_of_a_head_goes_to_the_cpu(kind, monkeypatch, decays):
+    monkeypatch.setattr(sizes, "SOFT_STEPS", 10 * 10)
+    scores, options = np.stack([SCORES, SCORES**2], axis=1)[None], {"method": "linear"}
+    (found,) = fastnms.multiclass_nms(kind.put(BOXES[None]), kind.put(scores), **options)
+    assert_equal(tuple(map(kind.get, found)), fastnms.multiclass_nms(BOXES, scores[0], **options))
+    assert not decays
 
 
 @pytest.fixture
@@ -121,8 +222,7 @@ def test_greedy_nms_of_one_tile_is_one_launch(count, labels):
     driver.log.clear()
     kept = fastnms.nms(boxes, scores, labels=labels, device="cuda")
     assert kept.tolist() == oracle.nms(boxes, scores, labels=labels).tolist()
-    launches = [entry for entry in driver.log if entry[0] == "launch"]
-    assert (len(launches) == 1) == (count <= sizes.TILE)
+    assert (len(launches()) == 1) == (count <= sizes.TILE)
 
 
 @pytest.mark.parametrize("later", [0.0, 0.9, np.nan])

@@ -128,3 +128,23 @@ BOXES, SCORES = np.ones((2, 4)), np.ones(2)
 def test_what_cuda_lacks_is_named(call, feature):
     with pytest.raises(ValueError, match=f'{feature}.*device="cpu"'):
         call(device="cuda")
+
+
+class OnAGpu:
+    """An array of a library that we do not know."""
+
+    def __init__(self, array):
+        self.array, self.__cuda_array_interface__ = array, array.__array_interface__
+
+    def __array__(self):
+        return self.array
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_without_the_extra_another_librarys_array_copies_itself(device, monkeypatch):
+    monkeypatch.setattr(fastnms.cuda, "lack", lambda: "numba-cuda is not installed")
+    boxes, scores = OnAGpu(BOXES.cumsum(axis=1)), OnAGpu(SCORES)
+    assert fastnms.nms(boxes, scores, device=device).tolist() == [0]
+    monkeypatch.delattr(OnAGpu, "__array__")
+    with pytest.raises(TypeError, match=r"^boxes is on a GPU.*OnAGpu.*is not installed"):
+        fastnms.nms(boxes, scores, device=device)

@@ -13,6 +13,7 @@ from fastnms.cpu.compiler.spans import (
     Integers,
     Reals,
     address_of,
+    largest_finite,
     part,
     release,
     same_type,
@@ -145,24 +146,21 @@ def _scored(image: Image, count: int, joined: _Joined, all_weights: float, arena
     # By founder. The sum is of scores relative to the founder's, which cannot overflow.
     sums, arena = take(arena, np.float64, len(job.leaders))
     weights, arena = take(arena, np.float64, len(job.leaders))
-    sizes, arena = take(arena, np.uint32, len(job.leaders))
     for row in range(len(job.leaders)):
-        sums[row], weights[row], sizes[row] = 0, 0, 0
+        sums[row] = weights[row] = 0
     for row in range(len(job.leaders)):
         founder, score = job.leaders[row], 1.0 * job.scores[row]
         sums[founder] += score / job.scores[founder] if score > 0 else 0.0
         weights[founder] += joined.weights[row]
-        sizes[founder] += 1
 
     # Of equal scores, the cluster with the better founder comes first.
     fused, arena = take(arena, job.scores, count)
     order, arena = take(arena, np.uint32, count)
     for i in range(count):
         row, order[i] = founders[i], i
-        mean, mean_weight = sums[row] / sizes[row] * job.scores[row], weights[row] / sizes[row]
-        fused[i] = joined.scores[row] = (
-            mean * (min(weights[row], all_weights) / mean_weight) / all_weights
-        )
+        # The weighted mean, times `min(w, W) / W`. Rounding must not take it to infinity.
+        score = sums[row] / max(weights[row], all_weights) * job.scores[row]
+        fused[i] = joined.scores[row] = min(score, largest_finite(fused))
     rank(fused, order, arena)
     for i in range(count):
         order[i] = founders[order[i]]

@@ -3,6 +3,7 @@
 import ctypes
 import weakref
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 from cuda.bindings import driver as bindings
@@ -13,9 +14,19 @@ from fastnms.cuda import runtime
 SUCCESS = bindings.CUresult.CUDA_SUCCESS
 
 log = []  # (what, device, stream, bytes)
-current = [0]  # the stack of current devices
+# A primary context has its device's number, and this is another one on the first device.
+FOREIGN = 7
+current = [0]  # the stack of current contexts
+contexts = {}  # by address, where that is no primary one
 retained = [0, 0]  # the references to each device's primary context
 _allocations = {}  # start: (stop, device)
+
+
+class Context(NamedTuple):
+    number: int
+
+    def __int__(self):
+        return 0x1000 + self.number
 
 
 def allocate(shape, dtype, device):
@@ -54,6 +65,9 @@ class DeviceArray:
     def __getitem__(self, index):
         return type(self)(self.memory[index], self.stream)
 
+    def __array__(self):
+        return self.memory.copy()
+
     @property
     def dtype(self):
         return self.memory.dtype
@@ -89,7 +103,7 @@ def _array_over(shape, strides, dtype, stream, memory):
 
 def _retain(device, change):
     retained[device] += change
-    return SUCCESS, device
+    return SUCCESS, Context(device)
 
 
 def _copy(what, to, source, size, stream):
@@ -100,21 +114,30 @@ def _copy(what, to, source, size, stream):
     return (SUCCESS,)
 
 
+def _attribute(name, address):
+    device = allocation_at(address)[2]
+    is_context = name == bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT
+    return SUCCESS, Context(contexts.get(address, device)) if is_context else device
+
+
 def install():
     """Put this driver under the runtime."""
-    fastnms.cuda._probe = lambda: (True, "a stand-in")
+    fastnms.cuda._find_lack = lambda: None
+    fastnms.cuda._lack_on = lambda device: None
     runtime.driver = SimpleNamespace(
-        cuPointerGetAttribute=lambda _, address: (SUCCESS, allocation_at(address)[2]),
+        cuPointerGetAttribute=_attribute,
         cuDevicePrimaryCtxRetain=lambda device: _retain(device, 1),
         cuDevicePrimaryCtxRelease=lambda device: _retain(device, -1),
-        cuCtxPushCurrent=lambda context: (current.append(context) or SUCCESS,),
+        cuDevicePrimaryCtxGetState=lambda device: (SUCCESS, 0, 1),
+        cuCtxPushCurrent=lambda context: (current.append(context.number) or SUCCESS,),
         cuCtxPopCurrent=lambda: (SUCCESS, current.pop()),
+        cuCtxGetCurrent=lambda: (SUCCESS, Context(current[-1])),
+        cuCtxGetDevice=lambda: (SUCCESS, 0 if current[-1] == FOREIGN else current[-1]),
         cuStreamSynchronize=lambda stream: (note("wait", stream) or SUCCESS,),
         cuMemcpyHtoDAsync=lambda *arguments: _copy("copy in", *arguments),
         cuMemcpyDtoHAsync=lambda *arguments: _copy("copy out", *arguments),
     )
     runtime.cuda = SimpleNamespace(
-        get_current_device=lambda: SimpleNamespace(id=current[-1]),
         current_context=lambda: SimpleNamespace(
             memalloc=lambda size: _Memory(allocate(size, np.uint8, current[-1]))
         ),
