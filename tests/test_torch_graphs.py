@@ -1,5 +1,6 @@
 """Under torch's compilers a call is right for new input, or it is an error that says tracing."""
 
+import inspect
 import io
 import logging
 import subprocess
@@ -8,6 +9,7 @@ import threading
 import warnings
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -81,6 +83,15 @@ def image(torch):
 
 
 @pytest.fixture(autouse=True)
+def sizes_may_depend_on_data(torch):
+    """Later versions allow that under `fullgraph=True` without being asked."""
+    import torch._dynamo
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=torch.__version__ < "2.10"):
+        yield
+
+
+@pytest.fixture(autouse=True)
 def nothing_is_logged(torch, caplog):
     torch.compiler.reset()
     logger = logging.getLogger("torch._dynamo")  # which does not propagate
@@ -125,6 +136,124 @@ def test_trace(torch, image):
     assert_right(torch, loaded, operators, [image(40, 1), image(200, 2), image(0)])
 
 
+def make_fx(**options):
+    def trace(function, example):
+        from torch.fx.experimental import proxy_tensor
+
+        return proxy_tensor.make_fx(function, **options)(*example)
+
+    return trace
+
+
+def aot_function(function, example):
+    from functorch.compile import aot_function, nop
+
+    compiled = aot_function(function, nop)
+    compiled(*example)
+    return compiled
+
+
+def functionalize(function, example):
+    import torch
+
+    return torch.func.functionalize(lambda b, s, c: function(b.clone().mul_(1), s, c))
+
+
+def symbolic_trace(function, example):
+    import torch
+
+    return torch.fx.symbolic_trace(as_module(torch, function))
+
+
+TRACERS = {
+    "make_fx": make_fx(),
+    "make_fx, before dispatch": make_fx(pre_dispatch=True),
+    "make_fx, symbolic": make_fx(tracing_mode="symbolic"),
+    "aot_function": aot_function,
+    "functionalize": functionalize,
+}
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_every_tracer_gets_the_operators(torch, image, tracer):
+    def call(b, s, c):
+        return fastnms.nms(b, s), *fastnms.soft_nms(b, s, labels=c), fastnms.box_iou(b, b)
+
+    def overlaps(b, s, c):
+        return (fastnms.box_iou(b, b),)
+
+    call(*image(40))  # so that the kernels are loaded, and a call could take the quick route
+    function = overlaps if tracer == "aot_function" else call  # it needs sizes that it can know
+    assert_right(torch, TRACERS[tracer](function, image(40)), function, [image(40, 1)])
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize("name", OTHERS | AMONG_ARRAYS)
+def test_no_tracer_records_another_call(image, tracer, name):
+    call = (OTHERS | AMONG_ARRAYS)[name]
+    with pytest.raises(RuntimeError, match="tracing"):
+        TRACERS[tracer](call, image(40))(*image(40))
+
+
+@pytest.mark.parametrize("name", ["nms", "box_iou", "nms_many", "multiclass_nms", "scores"])
+def test_symbolic_trace_is_an_error_that_names_it(image, name):
+    call = (FUNCTIONS | AMONG_ARRAYS)[name]
+    with pytest.raises(RuntimeError, match=r"symbolic_trace.*torch\.fx\.wrap"):
+        symbolic_trace(call, image(40))
+
+
+def test_the_transforms_of_torch_func(torch, image):
+    boxes, scores, _ = image(40)
+    gradient = torch.func.grad(lambda s: s[fastnms.nms(boxes, s)].sum())(scores)
+    assert {*gradient.nonzero()[:, 0].tolist()} == {*fastnms.nms(boxes, scores).tolist()}
+    warnings.filterwarnings("ignore", "There is a performance drop")
+    batch = boxes.reshape(4, 10, 4)
+    assert torch.equal(torch.vmap(fastnms.box_iou)(batch, batch), fastnms.box_iou(batch, batch))
+
+
+def test_a_mode_that_only_watches_disturbs_no_call(torch, image):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    for call in FUNCTIONS.values():
+        with FlopCounterMode(display=False), torch.device("cpu"):
+            found = call(*image(40))
+        assert_right(torch, lambda *_, found=found: found, call, [image(40)])
+
+
+def test_masks_with_an_axis_of_1_in_a_graph(torch):
+    masks, others = torch.rand(2, 5, 1, 8, 8, generator=torch.manual_seed(0)) < 0.5
+
+    def call(a, b):
+        return fastnms.box_iou(a, b, "mask"), fastnms.nms(
+            a, a.sum((1, 2, 3)), 0.3, box_format="mask"
+        )
+
+    compiled = torch.compile(call, fullgraph=True, backend="aot_eager")
+    for recorded in compiled, torch.jit.trace(call, (others, masks)):
+        assert_right(torch, recorded, call, [(masks, others)])
+    with pytest.raises(ValueError, match="must have shape"):
+        torch.compile(call, backend="eager")(masks.swapaxes(0, 1), others)
+
+
+def test_the_operator_keeps_the_batch_axes_of_masks_for_saved_programs(torch):
+    import fastnms.facade.operators
+
+    masks = torch.rand(2, 3, 8, 8, generator=torch.manual_seed(0)) < 0.5
+    found = torch.ops.fastnms.box_iou(masks, masks[0, :2], "mask", 0, "iou", None)
+    expected = [fastnms.box_iou(image, masks[0, :2], "mask") for image in masks]
+    assert torch.equal(found, torch.stack(expected))
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if "," not in name])
+def test_a_recorded_call_hands_on_its_arguments_in_order(name, monkeypatch):
+    function, handler = getattr(fastnms, name), mock.Mock()
+    monkeypatch.setitem(function.__globals__, "is_recording", lambda: True)
+    monkeypatch.setitem(function.__globals__, "operators", lambda: handler)
+    names = inspect.signature(function).parameters
+    function(**{name: name for name in names})
+    assert [call.args for call in handler.mock_calls] == [(function, *names)]
+
+
 def test_options_may_be_numpy_numbers(torch, image):
     def call(b, s, c):
         return (fastnms.nms(b, s, np.float32(0.3), max_output=np.int64(9)),)
@@ -146,7 +275,9 @@ def test_a_cap_may_follow_the_size_of_the_input(torch, image):
 def test_gradients_pass_through_indexing(torch, image):
     boxes, scores, _ = image(40)
     total = torch.compile(
-        lambda b, s: s[fastnms.soft_nms(b, s)[0][:5]].sum(), fullgraph=True, backend="aot_eager"
+        lambda b, s: s[fastnms.soft_nms(b, s, max_output=5)[0]].sum(),
+        fullgraph=True,
+        backend="aot_eager",
     )
     total(boxes, scores.requires_grad_()).backward()
     assert {*scores.grad.nonzero()[:, 0].tolist()} == {
@@ -229,11 +360,12 @@ def test_other_calls_cannot_be_traced_or_exported(torch, image, name):
     with pytest.raises(RuntimeError, match="tracing"):
         torch.jit.trace(call, image(40))
     with pytest.raises(RuntimeError, match="tracing"):
-        torch.export.export(as_module(torch, call), image(40))
+        torch.export.export(as_module(torch, call), image(40), strict=False)
 
 
 def test_a_whole_graph_says_why_it_must_break(torch, image):
-    with pytest.raises(Exception, match="fastnms has no operator"):
+    reason = "fastnms has no operator" if torch.__version__ >= "2.8" else "run_outside"
+    with pytest.raises(Exception, match=reason):
         torch.compile(OTHERS["matrix_nms"], fullgraph=True, backend="eager")(*image(40))
 
 
@@ -246,12 +378,13 @@ def test_an_export_does_not_disturb_other_threads(torch, image):
         thread.join()
         return b + 1
 
-    torch.export.export(as_module(torch, call), image(40))
+    torch.export.export(as_module(torch, call), image(40), strict=False)
     assert_equal([tensor.numpy() for tensor in found], OTHERS["matrix_nms"](BOXES, SCORES, LABELS))
 
 
 def test_the_examples_of_the_docs(torch, tmp_path, monkeypatch):
     pytest.importorskip("onnxscript")
+    pytest.importorskip("torch.onnx.ops")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
     names = {}
@@ -268,6 +401,8 @@ def test_the_first_use_registers_the_operators_and_eager_calls_do_not():
         boxes, scores = torch.tensor([[0.0, 0, 9, 9], [0, 0, 9, 8]]), torch.tensor([0.1, 0.9])
         fastnms.nms(boxes, scores)
         assert not {"fastnms.facade.operators", "torch._dynamo"} & {*sys.modules}
+        torch.compiler.reset()
+        torch._dynamo.config.capture_dynamic_output_shape_ops = torch.__version__ < "2.10"
         call = torch.compile(lambda b, s: fastnms.nms(b, s), fullgraph=True, backend="eager")
         assert call(boxes, scores).tolist() == [1]
         import colorsys

@@ -21,6 +21,7 @@ def export(request, torch, tmp_path):
     sizes = {"dynamic_axes": {name: {0: "count"} for name in names}}
     if request.param:
         pytest.importorskip("onnxscript")
+        pytest.importorskip("torch.onnx.ops")  # which came with torch 2.8
         sizes = {"dynamic_shapes": [{0: torch.export.Dim.DYNAMIC}] * 3}
 
     def export(function):

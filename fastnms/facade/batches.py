@@ -88,7 +88,8 @@ def nms_many(
         (array([1]), (0, 4))
     """
     if is_recording():
-        return operators().run_outside(nms_many, locals())
+        given = boxes, scores, iou_threshold, labels, method, sigma, score_threshold, max_output
+        return operators().run_outside(nms_many, *given, box_format, pixel_offset, metric, device)
     options = make_options(
         "nms_many",
         method,
@@ -177,7 +178,18 @@ def multiclass_nms(
         (array([0, 1]), array([0, 1]))
     """
     if boxes.__class__ is not ndarray and is_recording():
-        return operators().run_outside(multiclass_nms, locals())
+        given = boxes, scores, iou_threshold, objectness, logits, classes, multi_label
+        limits = max_candidates, max_per_class, method, sigma, score_threshold, max_output
+        return operators().run_outside(
+            multiclass_nms,
+            *given,
+            class_agnostic,
+            *limits,
+            box_format,
+            pixel_offset,
+            metric,
+            device,
+        )
     thresholds = None
     if isinstance(score_threshold, list | tuple) or getattr(score_threshold, "shape", None):
         thresholds, score_threshold = score_threshold, None

@@ -77,7 +77,8 @@ def nms_groups(
         array([1, 1, 2])
     """
     if boxes.__class__ is not ndarray and is_recording():
-        return operators().run_outside(nms_groups, locals())
+        given = boxes, scores, iou_threshold, labels, score_threshold
+        return operators().run_outside(nms_groups, *given, box_format, pixel_offset, metric, device)
     options = make_options(
         "nms_groups", None, iou_threshold, score_threshold, None, box_format, pixel_offset, metric
     )
@@ -127,7 +128,10 @@ def merge_boxes(
         array([[ 1.,  0., 11., 10.]])
     """
     if boxes.__class__ is not ndarray and is_recording():
-        return operators().run_outside(merge_boxes, locals())
+        given = boxes, scores, iou_threshold, mode, labels, score_threshold
+        return operators().run_outside(
+            merge_boxes, *given, box_format, pixel_offset, metric, device
+        )
     options = make_options(
         "merge_boxes", mode, iou_threshold, score_threshold, None, box_format, pixel_offset, metric
     )
@@ -186,7 +190,8 @@ def weighted_boxes_fusion(
         (array([[ 1.,  0., 11., 10.]]), array([0.5]), array([7]))
     """
     if is_recording():
-        return operators().run_outside(weighted_boxes_fusion, locals())
+        given = boxes, scores, labels, iou_threshold, weights, score_threshold
+        return operators().run_outside(weighted_boxes_fusion, *given, box_format)
     options = make_options(
         "weighted_boxes_fusion", None, iou_threshold, score_threshold, None, box_format, 0, "iou"
     )

@@ -53,8 +53,9 @@ def record(name: str, arguments: dict[str, Any]) -> Tensor:
         rows = _exported_node(inputs)
     places = rows[:, 2]
     is_kept = torch.zeros_like(order).scatter(0, places, places + 1)
-    kept = order.index_select(0, is_kept.nonzero()[:, 0])
-    return kept if arguments["max_output"] is None else kept[: arguments["max_output"]]
+    if arguments["max_output"] is not None:  # before 2.10, torch cannot slice what is kept
+        is_kept = is_kept * ((is_kept > 0).long().cumsum(0) <= arguments["max_output"]).long()
+    return order.index_select(0, is_kept.nonzero()[:, 0])
 
 
 def check(name: str, arguments: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ Importing this module imports torch and registers them. Eager calls never come h
 """
 
 from collections.abc import Callable
+from inspect import signature
 from numbers import Integral, Real
 from typing import Any
 
@@ -28,28 +29,45 @@ _ARGUMENTS = {
     "soft_nms": {**_IMAGE, "labels": "Tensor?", **_DECAY, **_LIMITS, **_SHAPE},
     "box_iou": {"boxes1": "Tensor", "boxes2": "Tensor", **_SHAPE},
 }
+_PARAMETERS = {name: list(signature(getattr(suppression, name)).parameters) for name in _ARGUMENTS}
 
 
-def record(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    """Put a call into the graph as its operator, if the operator can take those arguments."""
+def _if_known(function: Callable[..., object], **keywords: object) -> dict[str, Any]:
+    """Those that this torch's function takes."""
+    return {key: value for key, value in keywords.items() if key in signature(function).parameters}
+
+
+def record(function: Callable[..., Any], *given: Any) -> Any:
+    """Put a call into the graph as its operator, if the operator can take those arguments.
+
+    They come in the order of its parameters, since older versions of torch cannot trace `locals()`.
+    """
     name, values = function.__name__, {}
+    arguments = dict(zip(_PARAMETERS[name], given, strict=True))
     for key, kind in _ARGUMENTS[name].items():
         value = arguments[key]
         if value is not None or not kind.endswith("?"):
             value = _as_type(value, kind.rstrip("?"))
             if value is None:
-                return run_outside(function, arguments)
+                return run_outside(function, *given)
         values[key] = value
+    if name == "box_iou" and values["box_format"] == "mask":
+        for key in "boxes1", "boxes2":  # the operator would take the axis of 1 for N
+            values[key] = values[key].squeeze(1) if values[key].ndim == 4 else values[key]
+            if values[key].ndim > 3:
+                return run_outside(function, *given)
     if torch.onnx.is_in_onnx_export():
         return onnx_graph.record(name, values)
     return getattr(torch.ops.fastnms, name)(*values.values())
 
 
-@torch.compiler.disable(reason="this call of fastnms has no operator")
-def run_outside(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+@torch.compiler.disable(
+    **_if_known(torch.compiler.disable, reason="this call of fastnms has no operator")
+)
+def run_outside(function: Callable[..., Any], *given: Any) -> Any:
     """A graph break under `torch.compile`, and an error where a graph cannot break."""
     refuse_tracing()
-    return function(**arguments)
+    return function(**dict(zip(signature(function).parameters, given, strict=True)))
 
 
 def _as_type(value: Any, kind: str) -> object:
@@ -67,9 +85,11 @@ def _as_type(value: Any, kind: str) -> object:
     return int(value) if isinstance(value, Integral) else None
 
 
-def _register(name: str, returns: str, describe: Callable[..., Any]) -> None:
+def _register(
+    name: str, function: Callable[..., Any], returns: str, describe: Callable[..., Any]
+) -> None:
     """`describe` gives empty results of the right shape, dtype and device."""
-    types, function = _ARGUMENTS[name], getattr(suppression, name)
+    types = _ARGUMENTS[name]
 
     def run(*values: Any) -> Any:
         found = function(**dict(zip(types, values, strict=True)))
@@ -82,9 +102,11 @@ def _register(name: str, returns: str, describe: Callable[..., Any]) -> None:
         return describe(**arguments)
 
     schema = f"({', '.join(f'{kind} {key}' for key, kind in types.items())}) -> {returns}"
-    tags = [torch.Tag.cudagraph_unsafe]  # each waits for its kernels, to hear of bad values
+    # Each waits for its kernels, to hear of bad values.
+    tags = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
+    options = _if_known(torch.library.custom_op, tags=tags)
     operator = torch.library.custom_op(
-        f"fastnms::{name}", run, mutates_args=(), schema=schema, tags=tags
+        f"fastnms::{name}", run, mutates_args=(), schema=schema, **options
     )
     operator.register_fake(fake)
 
@@ -130,7 +152,18 @@ def _overlaps(boxes1: Tensor, boxes2: Tensor, box_format: str, **_: Any) -> Tens
     return torch.empty(shape, dtype=dtype, device=_device(boxes1, boxes2))
 
 
-_register("nms", "Tensor", _indices)
-_register("batched_nms", "Tensor", _indices)
-_register("soft_nms", "(Tensor, Tensor)", _indices_and_scores)
-_register("box_iou", "Tensor", _overlaps)
+def _box_iou(boxes1: Tensor, boxes2: Tensor, box_format: Any, **options: Any) -> Tensor:
+    """Unlike the function, it takes masks with batch axes: programs saved by 0.2.0 hold those."""
+    if box_format != "mask" or max(boxes1.ndim, boxes2.ndim) <= 3:
+        return suppression.box_iou(boxes1, boxes2, box_format, **options)
+    out = _overlaps(boxes1, boxes2, box_format)
+    first, second = (masks.expand(*out.shape[:-2], *masks.shape[-3:]) for masks in (boxes1, boxes2))
+    for index in np.ndindex(out.shape[:-2]):
+        out[index] = suppression.box_iou(first[index], second[index], box_format, **options)
+    return out
+
+
+_register("nms", suppression.nms, "Tensor", _indices)
+_register("batched_nms", suppression.batched_nms, "Tensor", _indices)
+_register("soft_nms", suppression.soft_nms, "(Tensor, Tensor)", _indices_and_scores)
+_register("box_iou", _box_iou, "Tensor", _overlaps)

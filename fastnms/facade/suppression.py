@@ -96,7 +96,8 @@ def nms(
         array([0, 1, 2])
     """
     if boxes.__class__ is not ndarray and is_recording():
-        return operators().record(nms, locals())
+        given = boxes, scores, iou_threshold, labels, score_threshold, max_output
+        return operators().record(nms, *given, box_format, pixel_offset, metric, device)
     options = make_options(
         "nms", None, iou_threshold, score_threshold, max_output, box_format, pixel_offset, metric
     )
@@ -150,7 +151,8 @@ def batched_nms(
         array([0, 2])
     """
     if boxes.__class__ is not ndarray and is_recording():
-        return operators().record(batched_nms, locals())
+        given = boxes, scores, idxs, iou_threshold, score_threshold, max_output
+        return operators().record(batched_nms, *given, box_format, pixel_offset, metric, device)
     if idxs is None:
         raise TypeError("idxs must hold one label per box, got None; nms() needs no labels")
     options = make_options(
@@ -213,7 +215,8 @@ def soft_nms(
         (array([0, 2, 1]), array([0.9  , 0.5  , 0.485]))
     """
     if boxes.__class__ is not ndarray and is_recording():
-        return operators().record(soft_nms, locals())
+        given = boxes, scores, method, sigma, iou_threshold, score_threshold, labels, max_output
+        return operators().record(soft_nms, *given, box_format, pixel_offset, metric, device)
     options = make_options(
         "soft_nms",
         method,
@@ -275,7 +278,8 @@ def matrix_nms(
         (array([0, 1]), array([0.9, 0.4]))
     """
     if boxes.__class__ is not ndarray and is_recording():
-        return operators().run_outside(matrix_nms, locals())
+        given = boxes, scores, method, sigma, score_threshold, labels, max_output
+        return operators().run_outside(matrix_nms, *given, box_format, pixel_offset, metric, device)
     options = make_options(
         "matrix_nms",
         method,
@@ -331,6 +335,6 @@ def box_iou(
         array([[0.5, 0. ]])
     """
     if boxes1.__class__ is not ndarray and is_recording():
-        return operators().record(box_iou, locals())
+        return operators().record(box_iou, boxes1, boxes2, box_format, pixel_offset, metric, device)
     options = make_options("box_iou", None, 0, None, None, box_format, pixel_offset, metric)
     return overlaps(boxes1, boxes2, options, device)
