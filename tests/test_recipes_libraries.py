@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import fastnms
 from bench import recipes, workloads
@@ -154,11 +154,18 @@ def test_torchvision_models_predict_the_same(torch, torchvision, spy, name, sett
 
 @pytest.mark.parametrize("agnostic", [False, True])
 def test_supervision(agnostic):
-    supervision, with_nms = pytest.importorskip("supervision"), recipes.recipe("supervision")["with_nms"]
+    supervision, with_nms = (
+        pytest.importorskip("supervision"),
+        recipes.recipe("supervision")["with_nms"],
+    )
     images = recipes.supervision_detections("deploy") + recipes.supervision_detections("eval")[:3]
     boxes, scores, labels = scenes.make(60, "whole_pixels", labels="few")
     masks = np.random.default_rng(0).random((60, 4, 4)) < 0.5
     images.append(supervision.Detections(boxes, masks, scores, labels))
+    for boxes, scores, labels in workloads.load(workloads.DATA / "eval.npz")[:3]:
+        data = {"xyxyxyxy": workloads.quadrilaterals(workloads.rotated(boxes))}
+        hulls = np.hstack([data["xyxyxyxy"].min(axis=1), data["xyxyxyxy"].max(axis=1)])
+        images.append(supervision.Detections(hulls, None, scores, labels, data=data))
     for image in images:
         found = with_nms(image, 0.5, agnostic)
         assert found == image.with_nms(0.5, agnostic) and len(found) < len(image)
@@ -228,3 +235,12 @@ def test_an_int8_head():
     assert_allclose(
         found.scores, recipes.yolo_head()[0, 4 + found.labels, found.indices], atol=scale
     )
+
+
+def test_an_int8_model_whose_output_is_float():
+    detect, (output, scale, zero_point) = (
+        recipes.recipe("An int8 head")["detect"],
+        recipes.int8_head(),
+    )
+    floats = np.asarray(fastnms.Quantized(output, scale, zero_point))
+    assert_equal(detect(floats, 0.0, 0), detect(output, scale, zero_point))
