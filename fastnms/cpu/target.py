@@ -96,6 +96,8 @@ def suppress(images: Sequence[Image], options: Options) -> list[Results]:
 
 
 def _run(kernel: Callable[..., Any], images: tuple[Image, ...], options: Options) -> list[Results]:
+    if options.shape is UPRIGHT:
+        return _accepted(kernel(PYTHON, images, options, None))
     if options.function is None:
         readable = tuple((_readable(shapes), *others) for shapes, *others in images)
         found = _accepted(kernel(PYTHON, readable, options, _linked(options.shape)))
@@ -105,7 +107,7 @@ def _run(kernel: Callable[..., Any], images: tuple[Image, ...], options: Options
             metric = OwnMetric(options.function, shapes)
             image, shape = (*metric.rows, *others), _linked(options.shape, metric.address)
             found += _accepted(metric.checked(kernel(PYTHON, (image,), options, shape)))
-    if options.shape is UPRIGHT or options.output != _DETECTIONS:
+    if options.output != _DETECTIONS:
         return found
     # In place of other shapes than upright boxes, the kernel gives their rows.
     return [

@@ -35,15 +35,18 @@ def _hull(record: Reals, source: Source) -> Hull:
     corners = part(record, 0, numbers + 2)
     x1 = y1 = np.inf
     x2 = y2 = -np.inf
-    for i in range(numbers >> 1):
+    count, sum_x, sum_y = numbers // 2, 0.0, 0.0
+    for i in range(count):
         x, y = record[2 * i], record[2 * i + 1]
+        sum_x, sum_y = sum_x + x, sum_y + y
         x1, y1, x2, y2 = min(x1, x), min(y1, y), max(x2, x), max(y2, y)
 
     unit = unit_for(max(x2 - x1, y2 - y1))
     frame = record[0], record[1], unit  # the first corner is near all the others
     area, size = _signed_area(corners, frame)
-    flaws, record[end - _CALL] = PADDED if _is_padded(part(record, 0, numbers)) else 0, 0
-    if not _is_star(corners, frame):
+    flaws = PADDED if _is_padded(part(record, 0, numbers)) else 0
+    record[end - _CALL] = 0
+    if not _is_star(corners, (sum_x / count, sum_y / count, unit)):
         swept = sweep(corners, part(corners, 0, 0), frame, source.call)
         # A winding number is below its square, unless it is 0 or 1.
         looped = (swept.squares - abs(area)) / 2
@@ -74,20 +77,16 @@ def _signed_area(corners: Reals, frame: Frame) -> tuple[float, float]:
 
 @inline
 def _is_star(corners: Reals, frame: Frame) -> bool:
-    """Whether it goes once round its corners' mean, and never back. Then it is simple."""
-    count, centre_x, centre_y = len(corners) // 2 - 1, 0.0, 0.0
-    for corner in range(count):
-        x, y, _, _ = edge_at(corners, 2 * corner, frame)
-        centre_x, centre_y = centre_x + x, centre_y + y
-    centre_x, centre_y = centre_x / count, centre_y / count
+    """Whether it goes once round the frame's origin, and never back. Then it is simple."""
+    count = len(corners) // 2 - 1
     forward = backward = resting = half_turns = 0
     for corner in range(count):
         x, y, next_x, next_y = edge_at(corners, 2 * corner, frame)
-        turn = (x - centre_x) * (next_y - centre_y) - (y - centre_y) * (next_x - centre_x)
+        turn = x * next_y - y * next_x
         forward += turn > 0
         backward += turn < 0
         resting += (x == next_x) & (y == next_y)
-        half_turns += (y > centre_y) != (next_y > centre_y)
+        half_turns += (y > 0) != (next_y > 0)
     return max(forward, backward) + resting == count and half_turns == 2
 
 
