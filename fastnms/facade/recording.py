@@ -21,8 +21,8 @@ def is_recording() -> bool:
         # as with `Quantized` arguments, yet traces what that calls. `np` makes it look in here.
         if torch.compiler.is_dynamo_compiling():
             return np is not None
-    except AttributeError:  # a torch that is too old for the operators
-        return False
+    except AttributeError:  # a torch that is too old to say
+        pass
     return is_tracing()
 
 
