@@ -1,6 +1,7 @@
 """Times the CUDA target beside torchvision on one GPU: `python -m bench.cuda`.
 
 Every contender starts from tensors on the GPU and ends with its results there, after a sync.
+Soft-NMS of a very large class runs on the CPU in both columns, and logs that once.
 """
 
 import statistics

@@ -173,8 +173,8 @@ def weighted_boxes_fusion(
 
     Args:
         boxes, scores, labels: Sequences with an array per model. Coordinates may be in any units.
-        weights: One positive number per model; by default all 1. To leave a model out, drop its
-            arrays.
+        weights: One positive number per model, within a factor of 1e30; by default all 1. To leave
+            a model out, drop its arrays.
         score_threshold: Only boxes whose own score, before its weight, is above it take part.
         iou_threshold, box_format: As in `nms`, for upright boxes.
 

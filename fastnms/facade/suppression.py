@@ -73,12 +73,13 @@ def nms(
         max_output: Give only the first so many of the full result.
         box_format: `"xyxy"`, two corners; `"xywh"`, the low corner and the size; `"cxcywh"`, the
             centre and the size. Other shapes are `"cxcywha"`, `[N, 5]`, with an angle in radians
-            from the x axis towards the y axis; `"polygon"`, `[N, K, 2]`; `"mask"`, `[N, H, W]`;
-            `"xyzxyz"`, `[N, 6]`; and `"interval"`, `[N, 2]`.
+            from the x axis towards the y axis; `"polygon"`, `[N, K, 2]`; `"mask"`, `[N, H, W]`
+            or `[N, 1, H, W]`; `"xyzxyz"`, `[N, 6]`; and `"interval"`, `[N, 2]`.
         pixel_offset: 1 if `"xyxy"` corners are inclusive pixels, so that a side is `x2 - x1 + 1`.
         metric: `"iou"`; `"ios"`, intersection over the smaller area; `"diou"`, for upright boxes;
             `"probiou"`, for rotated ones; or a function that gives the overlap of two rows.
-        device: `"cpu"`, `"cuda"`, or None to run where the arrays are.
+        device: `"cpu"`, `"cuda"`, or None to run where the arrays are. What a GPU cannot run then
+            goes to the CPU.
 
     Returns:
         The int64 indices of the kept boxes, in visiting order.
@@ -321,7 +322,7 @@ def box_iou(
 
     Args:
         boxes1: `[..., N, 4]`, or whatever shape `box_format` names.
-        boxes2: `[..., M, 4]`. Leading axes broadcast; with a function as metric there are none.
+        boxes2: `[..., M, 4]`. Leading axes broadcast. Masks and rows for a function have none.
         box_format, pixel_offset, metric, device: As in `nms`.
 
     Returns:

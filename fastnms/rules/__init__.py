@@ -170,7 +170,7 @@ class Detections(_Detections[Reals, Integers]):
 
     Attributes:
         boxes: `[K, 4]` as xyxy, whichever upright format came in. Rotated boxes, intervals and
-            other shapes are as they came.
+            other shapes are as they came; masks are `[K, H, W]`.
         scores: `[K]`, decayed if the method decays them.
         labels: `[K]`, int64, or uint64 if they came so. Zeros if there were none.
         indices: `[K]`, int64: the rows of the input that the detections came from.
