@@ -30,6 +30,11 @@ def test_nullable_frames(frame):
     assert fastnms.nms(frame[[0, 1, 2, 3]][:0], frame["score"][:0]).shape == (0,)
 
 
+def test_a_column_of_names(frame):
+    with pytest.raises(TypeError, match=r"^labels .* pandas.Series with '.*np\.unique"):
+        fastnms.nms(BOXES, SCORES, labels=frame["label"].astype(str))
+
+
 def test_a_missing_value_is_named(frame):
     frame.loc[7, 2] = None
     with pytest.raises(TypeError, match=r"^boxes .* pandas.DataFrame with <NA>.* row 7\. .*drop"):
@@ -55,6 +60,9 @@ def test_names_as_labels(kind):
         ([0.9, None], "list with None, of type NoneType, in row 1"),
         ([0.9, "0.8"], "list with '0.8', of type str, in row 1"),
         ([Decimal(1), 0.5], r"Decimal\('1'\), of type decimal.Decimal, in row 0"),
+        ([2**70, 0.5], "of type int, in row 0. .* 64-bit"),
+        (np.array([0.9, [0.8]], object), r"with \[0.8\], of type list, in row 1"),
+        (np.array([], str), "dtype <U1"),
         (iter([0.9, 0.8]), "type list_iterator. Convert it to a NumPy array"),
         ({"a": 0.9}, "type dict. Convert"),
     ],
@@ -71,7 +79,7 @@ class OnlyDlpack:
 
 def test_dlpack():
     assert_read(*map(OnlyDlpack, (BOXES, SCORES, LABELS)))
-    with pytest.raises(TypeError, match=r"^scores is of type tests.OnlyDlpack.* Copy it"):
+    with pytest.raises(TypeError, match=r"read scores, of type tests.OnlyDlpack.* Copy it"):
         fastnms.nms(BOXES, OnlyDlpack(SCORES.astype(">f8")))
 
 
@@ -80,3 +88,6 @@ def test_openvino_tensors():
     assert_read(*map(openvino.Tensor, (BOXES, SCORES, LABELS)))
     with pytest.raises(TypeError, match=r"type openvino\.Tensor\. Convert"):
         fastnms.nms(BOXES, openvino.Tensor(openvino.Type.bf16, [50]))
+    steps = np.arange(50, dtype=np.int8)
+    for values in openvino.Tensor(steps), OnlyDlpack(steps):
+        assert_equal(np.asarray(fastnms.Quantized(values, 0.5)), steps / 2)

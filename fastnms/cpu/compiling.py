@@ -1,9 +1,11 @@
 """Makes it safe to import Numba and to compile, on whichever thread a call comes."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache
+from types import FrameType
 from typing import Generic, TypeVar
 
 Result = TypeVar("Result")
@@ -22,7 +24,17 @@ def compile_safely(work: Callable[[], Result]) -> Result:
         return work()
     _make_forks_wait()
     with _lock:
-        return work() if thread is threading.main_thread() else _Worker(work).result()
+        if thread is threading.main_thread() or _is_importing():
+            return work()
+        return _Worker(work).result()
+
+
+def _is_importing() -> bool:
+    """Numba imports a function's module, for which any other thread than this would wait."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None
 
 
 @cache

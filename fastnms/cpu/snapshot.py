@@ -9,6 +9,7 @@ import dis
 import hashlib
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -26,6 +27,17 @@ class Source(NamedTuple):
     options: dict[str, Any]  # of `numba.jit`
     signatures: tuple[object, ...] = ()  # if it was declared with any
 
+    def key(self) -> Hashable:
+        return self.function, repr(self.options), self.signatures
+
+
+@dataclass(frozen=True)
+class _Identity:
+    """Stands for any object in a key. It holds the object, so that no other gets its id."""
+
+    number: int
+    value: object = field(compare=False)
+
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
     """With those of its inner functions and comprehensions."""
@@ -40,7 +52,7 @@ def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
     """The globals that it reads, and the names that it may read from a module."""
     steps = [step for inner in _codes(code) for step in dis.get_instructions(inner)]
     variables = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-    attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    attributes = {step.argval for step in steps if isinstance(step.argval, str)}  # `getattr`'s too
     return sorted(variables), sorted(attributes)
 
 
@@ -84,12 +96,12 @@ def source_of_metric(function: Any) -> Source:
 def state_of(source: Source, seen: tuple[object, ...] = ()) -> object:
     """Hashable, and equal for two functions that compile to the same. `seen` ends a recursion."""
     function, options, signatures = source
-    if function in seen:
-        return seen.index(function)
+    if source.key() in seen:
+        return seen.index(source.key())
     variables, attributes = _names_in(function.__code__)
     cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
     reads = tuple(_among(variables, function.__globals__).items()), cells, function.__defaults__
-    values = _state_of_value(reads, attributes, (*seen, function))
+    values = _state_of_value(reads, attributes, (*seen, source.key()))
     return function.__code__, repr(options), signatures, values
 
 
@@ -97,8 +109,8 @@ def _state_of_value(value: Any, attributes: Sequence[str], seen: tuple[object, .
     """`attributes` are what may be read from a module."""
     if isinstance(value, np.ndarray | np.generic):
         return type(value), value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
-    if isinstance(value, float | complex):  # since 0.0 equals -0.0, and NaN nothing
-        return repr(value)
+    if isinstance(value, int | float | complex | str | bytes):
+        return type(value), repr(value)  # since 0.0 equals -0.0, and NaN nothing
     if isinstance(value, tuple):
         return type(value), *(_state_of_value(item, attributes, seen) for item in value)
     if isinstance(value, ModuleType) and value not in seen:
@@ -106,12 +118,12 @@ def _state_of_value(value: Any, attributes: Sequence[str], seen: tuple[object, .
         return value, _state_of_value(reads, attributes, (*seen, value))
     if source := _source_of(value):
         return state_of(source, seen)
-    return type(value), value if isinstance(value, Hashable) else None  # Numba refuses the others
+    return _Identity(id(value), value)
 
 
 def fresh(source: Source) -> Any:
     """A new jitted function, with copies of the arrays and functions that it reads."""
-    copies: dict[FunctionType, Any] = {}
+    copies: dict[Hashable, Any] = {}
     declared: list[tuple[Any, tuple[object, ...]]] = []  # callees come first
 
     def copy(value: Any, attributes: Sequence[str], modules: tuple[object, ...] = ()) -> Any:
@@ -123,30 +135,30 @@ def fresh(source: Source) -> Any:
         if isinstance(value, ModuleType) and value not in modules:
             old = _among(attributes, vars(value))
             new = {name: copy(old[name], attributes, (*modules, value)) for name in old}
-            if any(new[name] is not old[name] for name in old):  # Numba knows NumPy by identity
-                value = ModuleType(value.__name__)
-                vars(value).update(new)
-            return value
+            if all(new[name] is old[name] for name in old):
+                return value  # Numba knows NumPy's modules by their identity
+            module = ModuleType(value.__name__)
+            vars(module).update(vars(value) | new)
+            return module
         callee = _source_of(value)
-        return copy_function(*callee) if callee else value
+        return copy_function(callee) if callee else value
 
-    def copy_function(
-        old: FunctionType, options: dict[str, Any], signatures: tuple[object, ...]
-    ) -> Any:
-        if old in copies:
-            return copies[old]
+    def copy_function(source: Source) -> Any:
+        (old, options, signatures), key = source, source.key()
+        if key in copies:
+            return copies[key]
         variables, attributes = _names_in(old.__code__)
         names, cells = dict(old.__globals__), tuple(CellType() for _ in old.__closure__ or ())
         defaults = copy(old.__defaults__, attributes)
         new = FunctionType(old.__code__, names, old.__name__, defaults, cells)
-        copies[old] = numba.jit(new, **options)  # first, since it may call itself
+        copies[key] = numba.jit(new, **options)  # first, since it may call itself
         names.update({name: copy(names[name], attributes) for name in _among(variables, names)})
         for cell, old_cell in zip(cells, old.__closure__ or (), strict=True):
             cell.cell_contents = copy(old_cell.cell_contents, attributes)
-        declared.append((copies[old], signatures))
-        return copies[old]
+        declared.append((copies[key], signatures))
+        return copies[key]
 
-    result = copy_function(*source)
+    result = copy_function(source)
     for dispatcher, signatures in declared:
         for signature in signatures:
             dispatcher.compile(signature)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy import ndarray
 
 from fastnms.cpu import target as cpu
-from fastnms.cuda.libraries import library_of, type_name
-from fastnms.facade import tensors
+from fastnms.cuda.libraries import library_of
+from fastnms.facade import containers, tensors
 from fastnms.facade.quantized import as_quantized, dequantized
 from fastnms.facade.types import HostArray
 from fastnms.rules import Array, Head, Image, Options, Results, Selection
@@ -38,14 +38,17 @@ class Host:
 
     def take(self, name: str, value: object) -> Array:
         """`value` as a real-valued array, without a copy where there can be none."""
-        array = value if type(value) is ndarray else self.as_array(name, value)
+        array = value if type(value) is ndarray else self._as_array(name, value)
+        if array.dtype.kind in "fiub":
+            return array
+        array = containers.unwrapped(name, value, array)
         if array.dtype.kind in "fiub":
             return array
         if np.can_cast(array.dtype, np.float32):  # as bfloat16 and float8 can
             return array.astype(np.float32)
-        if array.dtype.kind == "O" and (held := _held_by(name, value, array)) is not None:
-            return self.take(name, held)
-        raise TypeError(f"{name} must hold real numbers, got {_describe(name, value, array)}")
+        raise TypeError(
+            f"{name} must hold real numbers, got {containers.describe(name, value, array)}"
+        )
 
     def convert(self, array: Array, dtype: np.dtype[Any]) -> Array:
         return array if array.dtype is dtype else array.astype(dtype, copy=False)
@@ -71,9 +74,9 @@ class Host:
     def to_numpy(self, array: Array) -> HostArray:
         return array
 
-    def as_array(self, name: str, value: Any) -> HostArray:
+    def _as_array(self, name: str, value: Any) -> HostArray:
         if (quantized := as_quantized(name, value)) is not None:
-            values = self.as_array(name, quantized.values)
+            values = self._as_array(name, quantized.values)
             return dequantized(values, quantized.scale, quantized.zero_point)
         if tensors.is_tensor(value):
             return tensors.to_numpy(value)
@@ -92,42 +95,7 @@ class Host:
             if not isinstance(value, list | tuple):
                 raise
         # It holds tensors that refuse NumPy, as those with `requires_grad` do.
-        return self.as_array(name, [self.as_array(name, item) for item in value])
+        return self._as_array(name, [self._as_array(name, item) for item in value])
 
 
 NUMPY = Host()
-
-
-def _held_by(name: str, value: Any, objects: HostArray) -> HostArray | None:
-    """The array in a value that NumPy took for Python objects, if one call gets it."""
-    if objects.ndim:  # as from pandas' nullable columns
-        held = NUMPY.as_array(name, objects.tolist()) if objects.size else objects.astype(float)
-        return None if held.dtype.kind == "O" else held
-    openvino = sys.modules.get("openvino")
-    if openvino is not None and isinstance(value, openvino.Tensor):
-        # For a type that NumPy lacks, such as bfloat16, `data` has the bits under another one.
-        return value.data if openvino.Type(value.data.dtype) == value.element_type else None
-    if hasattr(value, "__dlpack__"):
-        try:
-            return np.from_dlpack(value)
-        except (BufferError, RuntimeError) as error:
-            raise TypeError(
-                f"{name} is of type {type_name(value)}, which NumPy cannot read ({error}). "
-                "Copy it to the CPU as a NumPy array"
-            ) from error
-    return None
-
-
-def _describe(name: str, value: object, array: HostArray) -> str:
-    """What came in place of numbers, and what to do."""
-    if array.dtype.kind not in "OSUT":
-        return f"dtype {array.dtype}"
-    if not array.ndim:
-        return f"a value of type {type_name(value)}. Convert it to a NumPy array of numbers"
-    items = np.ndenumerate(np.asarray(value, object))  # or numbers among strings would be strings
-    odd = (at for at in items if np.asarray(at[1]).dtype.kind not in "fiub")
-    (row, *_), item = next(odd, ((0,), ""))
-    what = f"{type_name(value)} with {item!r}, of type {type_name(item)}, in row {row}"
-    if isinstance(item, str | bytes) and name.startswith(("labels", "idxs")):
-        return f"{what}. Number the names first, as np.unique(..., return_inverse=True) does"
-    return f"{what}. Convert such values to numbers, or drop their rows"

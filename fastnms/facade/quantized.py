@@ -4,6 +4,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from fastnms.facade.containers import unwrapped
 from fastnms.facade.options import number
 from fastnms.facade.tensors import is_tensor, item_of, to_numpy
 from fastnms.facade.types import HostArray
@@ -36,7 +37,9 @@ class Quantized(Generic[Values]):
     __slots__ = "_scale", "_values", "_zero_point"
 
     def __init__(self, values: Values, scale: float, zero_point: int = 0) -> None:
-        array: Any = values if hasattr(values, "dtype") else np.asarray(values)
+        array: Any = values
+        if not hasattr(values, "dtype"):
+            array = unwrapped("the values of Quantized", values, np.asarray(values))
         if "int" not in str(getattr(array.dtype, "name", array.dtype)) or "q" in str(array.dtype):
             raise TypeError(f"the values of Quantized must be integers, got dtype {array.dtype}")
         # TFLite's interpreter, for one, gives them as arrays of one item.

@@ -65,7 +65,8 @@ def refuse_tracing() -> None:
         raise RuntimeError(
             "this call of fastnms cannot be traced or exported: tracing would record the "
             "example's results as constants. Only nms, batched_nms, soft_nms and box_iou can, on "
-            "plain tensors, with numbers and names as options. Call it outside the model instead"
+            "plain tensors, with numbers and names as options; the same holds under torch.func. "
+            "Call it outside the model instead"
         )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastnms.cpu import target as cpu
+from fastnms.cuda.libraries import type_name
 from fastnms.facade import diagnosis
 from fastnms.facade.arrays import (
     check_count,
@@ -72,7 +73,7 @@ def zipped(boxes: Any, scores: Any, labels: Any, unit: str) -> tuple[Image, ...]
             isinstance(sequence, str | Mapping | Set) or not hasattr(sequence, "__len__")
         ):
             raise TypeError(
-                f"{name} must be a sequence with an array per {unit}, got {type(sequence).__name__}"
+                f"{name} must be a sequence with an array per {unit}, got {type_name(sequence)}"
             )
         if len(sequence) != len(boxes):
             raise ValueError(f"{name} has {len(sequence)} {unit}s, but boxes has {len(boxes)}")

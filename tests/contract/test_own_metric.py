@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 from collections import namedtuple
 from functools import partial
 from types import ModuleType
@@ -175,6 +176,16 @@ def reads_a_module(numba):
     return (lambda a, b: abs(a - b) < settings.limit), partial(setattr, settings, "limit")
 
 
+def reads_a_module_by_name(numba):
+    settings = ModuleType("settings")
+    settings.one = np.ones(1)
+
+    def near(a, b):
+        return abs(a - b) < getattr(settings, "limit") * settings.one[0]  # noqa: B009
+
+    return near, partial(setattr, settings, "limit")
+
+
 def calls_into_a_module(numba):
     helpers = ModuleType("helpers")
     helpers.near = numba.njit(within_radius)
@@ -195,7 +206,7 @@ def has_a_default(numba):
         *(reads_a_global, is_compiled_already, has_a_signature, calls_a_jitted_function),
         *(calls_a_jitable_function, has_an_inner_function, reads_its_closure, reads_an_array),
         *(reads_a_large_array, reads_an_array_in_a_tuple, reads_a_module, calls_into_a_module),
-        has_a_default,
+        *(reads_a_module_by_name, has_a_default),
     ],
 )
 def test_each_call_sees_the_values_of_its_time(make):
@@ -213,6 +224,41 @@ def test_a_declared_signature_still_converts_the_rows():
 
     metric = numba.njit("b1(f4, f4)")(alike)
     assert fastnms.nms([1, 1 + 1e-12], [0.9, 0.8], metric=metric).tolist() == [0]
+
+
+@needs_numba
+def test_one_function_may_be_jitted_in_two_ways():
+    import numba
+
+    def tenth(x):
+        return x / 10
+
+    of_whole, of_any = numba.njit("f8(i8)")(tenth), numba.njit("f8(f8)")(tenth)
+    found = fastnms.box_iou([1.5], [2.5], metric=lambda a, b: of_whole(a) + of_any(b))
+    assert found == pytest.approx(0.35)
+
+
+@needs_numba
+def test_it_may_call_c_functions():
+    import numba
+
+    def calling(function):
+        return lambda a, b: function(b)
+
+    for compiled in map(numba.cfunc("f8(f8)"), [lambda x: x / 2, lambda x: x / 4]):
+        found = fastnms.box_iou([0.0], [1.0], metric=calling(compiled.ctypes))
+        assert found == compiled.ctypes(1.0)
+
+
+@needs_numba
+def test_a_module_may_use_it_while_another_thread_imports_that(tmp_path, monkeypatch):
+    source = "import fastnms; kept = fastnms.nms([1, 2], [1, 2], metric=lambda a, b: a < b + 5)"
+    (tmp_path / "warms_up.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    thread = threading.Thread(target=__import__, args=["warms_up"], daemon=True)
+    thread.start()
+    thread.join(300)
+    assert sys.modules.pop("warms_up").kept.tolist() == [1]
 
 
 def untyped(a, b):

@@ -183,8 +183,8 @@ def assert_refused(polygons, message):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     "polygons",
-    [SQUARES[:, [0, 1, 3, 2]], SQUARES[:, [0, 3, 1, 2, 0]], [TEXT_LINE] * 3],
-    ids=["reading order", "by columns, and closed", "a line of text"],
+    [SQUARES[:, [0, 1, 3, 2]], SQUARES[:, [0, 3, 1, 2] + [0] * 20], [TEXT_LINE] * 3],
+    ids=["reading order", "by columns, and padded", "a line of text"],
 )
 def test_corners_out_of_order_are_refused(polygons, dtype):
     assert_refused(dtype(polygons), "3 of 3 polygons cross themselves.* order of their corners")
@@ -194,6 +194,25 @@ def test_slight_twists_are_no_wrong_order():
     twisted = np.array([[0, 0], [40, 0], [40, 40], [-1, 40], [-1, 41], [0, 41]])
     assert fastnms.nms([twisted] * 3, [0.9, 0.8, 0.7], **POLYGON).tolist() == [0]
     assert fastnms.box_iou([twisted], [SQUARE * 10], **POLYGON) == pytest.approx(1600 / 1601)
+
+
+def test_the_joined_pieces_of_a_traced_contour_are_no_wrong_order():
+    """Three squares and the bridges between them. One square runs the other way round."""
+    x = [50, 50, 58, 58, 50, 28, 20, 20, 18, 18, 10, 10, 18, 20, 28, 28]
+    y = [60, 68, 68, 60, 60, 48, 48, 40, 38, 30, 30, 38, 38, 40, 40, 48]
+    contours = [np.column_stack([x, y])] * 2
+    found = fastnms.box_iou(contours, [SQUARE * 25], **POLYGON)
+    assert_allclose(found, 3 * 8**2 / 100**2)
+
+
+def test_rectangles_that_are_clipped_at_the_origin_are_not_padded():
+    rng = np.random.default_rng(0)
+    rotated = rng.uniform([0, 0, 5, 5, -3], [20, 20, 90, 90, 3], (300, 5))
+    clipped = shape_oracle.corners(rotated).clip(0)
+    clipped = clipped[(clipped[:, -1] == 0).all(axis=1)]
+    assert len(clipped) > 30
+    for corners in clipped:
+        assert len(fastnms.nms([corners] * 2, [0.9, 0.8], **POLYGON)) == 1
 
 
 @pytest.mark.parametrize("filler", [0, -1])

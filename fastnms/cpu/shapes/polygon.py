@@ -25,7 +25,10 @@ _RECTANGLE = 14
 _X1, _Y1, _X2, _Y2, _AREA, _UNIT, _NUMBERS, _CALL = range(8, 0, -1)
 _ROUNDING = 2.0**-49
 _X_LANES = 0x5555
-_TWIST = 0.05  # traced contours have tiny loops: up to this share of the area, they are no flaw
+
+# Traced contours cross themselves where pieces are joined. Only a polygon with few corners, and
+# with loops that are more than a slight share of its area, shows that their order is wrong.
+_FEW_CORNERS, _SLIGHT = 14, 0.05
 
 
 @kernel
@@ -52,7 +55,8 @@ def _hull(record: Reals, source: Source) -> Hull:
         looped = (swept.squares - abs(area)) / 2
         if looped > (size + swept.scale) * _ROUNDING:
             area, size, record[end - _CALL] = swept.covered, swept.scale, address_of(source.call)
-            flaws |= TANGLED if looped > _TWIST * area else 0
+            if looped > _SLIGHT * area and _count_corners(corners) <= _FEW_CORNERS:
+                flaws |= TANGLED
     if abs(area) <= size * _ROUNDING:
         return Hull(x1, y1, x1, y1, 0.0, flaws)
 
@@ -91,21 +95,31 @@ def _is_star(corners: Reals, frame: Frame) -> bool:
 
 
 @inline
-def _is_padded(corners: Reals) -> bool:
-    """Whether it ends with corners at (0, 0) or (-1, -1), far from where its others lie.
+def _count_corners(corners: Reals) -> int:
+    """Without those that only repeat the one before."""
+    count = 0
+    for at in range(0, len(corners) - 2, 2):
+        count += corners[at] != corners[at + 2] or corners[at + 1] != corners[at + 3]
+    return count
 
-    A polygon that is clipped to the image's corner gets there along the borders.
-    """
-    at = len(corners) - 2
-    filler = corners[at]
-    if corners[at + 1] != filler or (filler != 0 and filler != -1):
+
+@inline
+def _is_padded(corners: Reals) -> bool:
+    """Whether three or more corners are followed by some at (0, 0) or at (-1, -1)."""
+    last = len(corners) - 2
+    filler = corners[last]
+    if corners[last + 1] != filler or (filler != 0 and filler != -1):
         return False
-    while at > 0 and corners[at] == filler and corners[at + 1] == filler:
-        at -= 2
-    if corners[0] == filler and corners[1] == filler:  # the padding only repeats its first corner
+    while last > 0 and corners[last] == filler and corners[last + 1] == filler:
+        last -= 2
+    if last < 4 or (corners[0] == filler and corners[1] == filler):  # or it only closes a ring
         return False
+    # Next to a corner that was clipped to the image's, another lies on the image's border.
     first_is_inside = corners[0] != filler and corners[1] != filler
-    return first_is_inside or (corners[at] != filler and corners[at + 1] != filler)
+    last_is_inside = corners[last] != filler and corners[last + 1] != filler
+    if last == len(corners) - 4:
+        return first_is_inside and last_is_inside
+    return first_is_inside or last_is_inside
 
 
 @inline
