@@ -32,7 +32,6 @@ SWEEP = [
 WORKLOADS = {
     "deploy": "A frame in production\n35 boxes",
     "eval": "A photo for measuring mAP\n750 boxes, 80 classes",
-    "crowd": "Faces in a crowd\n1,200 boxes, one class",
     "proposals": "Every anchor of a detector\n8,400 boxes, one class",
     "eval_dense": "A dense detector's best\n30,000 boxes, 80 classes",
     "mosaic": "A huge image in 143 tiles\n342,000 boxes, 80 classes",
