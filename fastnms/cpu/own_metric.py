@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -14,7 +13,7 @@ from fastnms.cpu.compiling import compile_safely
 from fastnms.rules import OverlapFunction
 
 if TYPE_CHECKING:
-    from fastnms.cpu.snapshot import Source
+    from fastnms.cpu.snapshot import Snapshot
 
 Found = TypeVar("Found")
 
@@ -28,16 +27,6 @@ class _Compiled(NamedTuple):
     for_kernels: Any  # a `numba.cfunc` of two pointers, which gives NaN in place of raising
 
 
-@dataclass(frozen=True)
-class _Version:
-    """A function as it is now, for rows of one kind."""
-
-    source: "Source" = field(compare=False)
-    state: object
-    dtype: np.dtype[Any]
-    axes: tuple[int, ...]
-
-
 def _require_numba() -> None:
     if sys.modules.get("numba") is None:
         try:
@@ -49,22 +38,21 @@ def _require_numba() -> None:
 def _current(function: OverlapFunction, dtype: np.dtype[Any], axes: tuple[int, ...]) -> _Compiled:
     from fastnms.cpu import snapshot
 
-    source = snapshot.source_of_metric(function)
-    return _compiled(_Version(source, snapshot.state_of(source), dtype, axes))
+    return _compiled(snapshot.take(function), dtype, axes)
 
 
 @lru_cache(maxsize=32)
-def _compiled(version: _Version) -> _Compiled:
-    return compile_safely(partial(_compile, version))
+def _compiled(function: "Snapshot", dtype: np.dtype[Any], axes: tuple[int, ...]) -> _Compiled:
+    return compile_safely(partial(_compile, function, dtype, axes))
 
 
-def _compile(version: _Version) -> _Compiled:
+def _compile(function: "Snapshot", dtype: np.dtype[Any], axes: tuple[int, ...]) -> _Compiled:
     import numba
 
     from fastnms.cpu import snapshot
 
-    jitted = snapshot.fresh(version.source)
-    shape = (1, *version.axes)  # so that a row without axes comes as a number
+    jitted = snapshot.fresh(function.source)
+    shape = (1, *axes)  # so that a row without axes comes as a number
 
     def call(first: Any, second: Any) -> float:
         try:
@@ -72,7 +60,7 @@ def _compile(version: _Version) -> _Compiled:
         except Exception:
             return math.nan
 
-    row = numba.types.CPointer(numba.from_dtype(version.dtype))
+    row = numba.types.CPointer(numba.from_dtype(dtype))
     return _Compiled(jitted, numba.cfunc(numba.float64(row, row))(call))
 
 

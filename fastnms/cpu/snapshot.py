@@ -1,6 +1,6 @@
 """What a function reads besides its arguments: globals, its closure and its defaults.
 
-Numba turns those into constants, and keeps what it has compiled for good. So `state_of` says
+Numba turns those into constants, and keeps what it has compiled for good. So a `Snapshot` says
 whether they have changed, and `fresh` gives a copy that Numba has not met. Both follow the calls
 into other functions that Numba compiles. Import this only with Numba.
 """
@@ -37,6 +37,14 @@ class _Identity:
 
     number: int
     value: object = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A function as it is now. Two are equal if they compile to the same."""
+
+    source: Source = field(compare=False)
+    state: object
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -85,16 +93,16 @@ def _source_of(value: Any) -> Source | None:
     return None if options is None else Source(value, options)
 
 
-def source_of_metric(function: Any) -> Source:
-    if isinstance(function, FunctionType):
-        return Source(function, {"nopython": True, "boundscheck": True})
-    if (source := _source_of(function)) is None:
+def take(function: Any) -> Snapshot:
+    options = {"nopython": True, "boundscheck": True}
+    is_plain = isinstance(function, FunctionType)
+    if (source := Source(function, options) if is_plain else _source_of(function)) is None:
         raise TypeError(f"it is a {type(function).__name__}, and not a Python function")
-    return source
+    return Snapshot(source, _state_of(source, ()))
 
 
-def state_of(source: Source, seen: tuple[object, ...] = ()) -> object:
-    """Hashable, and equal for two functions that compile to the same. `seen` ends a recursion."""
+def _state_of(source: Source, seen: tuple[object, ...]) -> object:
+    """`seen` ends a recursion."""
     function, options, signatures = source
     if source.key() in seen:
         return seen.index(source.key())
@@ -117,7 +125,7 @@ def _state_of_value(value: Any, attributes: Sequence[str], seen: tuple[object, .
         reads = tuple(_among(attributes, vars(value)).items())
         return value, _state_of_value(reads, attributes, (*seen, value))
     if source := _source_of(value):
-        return state_of(source, seen)
+        return _state_of(source, seen)
     return _Identity(id(value), value)
 
 

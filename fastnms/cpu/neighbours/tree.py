@@ -110,9 +110,8 @@ def _load_in_order(job: Job, group: Integers, items: Integers, boxes: Blocks) ->
 @inline
 def _arrange(job: Job, group: Integers, items: Integers, boxes: Blocks, arena: Arena) -> None:
     """Sort along the curve, and again inside crowded cells: one far box crowds all the rest."""
-    waiting, arena = take(
-        arena, np.uint32, 2 * (len(items) // _CROWDED_CELL + 1)
-    )  # starts and stops
+    most_cells = len(items) // _CROWDED_CELL + 1
+    waiting, arena = take(arena, np.uint32, 2 * most_cells)  # starts and stops
     waiting[0], waiting[1], size = 0, len(items), 2 * (len(items) > LANES)
     while size:
         size -= 2
