@@ -75,12 +75,13 @@ def test_a_build_that_the_install_lacks_is_named(project):
 
 
 def test_a_thread_with_a_small_stack_can_compile(project):
-    code = f"""
-import threading, fastnms
+    code = """
+import threading
+from fastnms.cpu.loader import load
 threading.stack_size(32768)
-threading.Thread(target=exec, args=[{CHECK!r}]).start()
+threading.Thread(target=lambda: print(load("bits")())).start()
 """
-    assert python_in(project, "-c", code).stdout.split()[1] == "True"
+    assert int(python_in(project, "-c", code).stdout) >= 128
 
 
 def test_a_thread_id_is_whole(project):
