@@ -57,8 +57,8 @@ def take_boxes(
         row != axes and any(isinstance(a, int) and a != b for a, b in zip(axes, row, strict=True))
     ):
         expected = ", ".join(map(str, ("N", *axes)))
-        expected += "] or [N, 1, H, W" if options.box_format == _MASK else ""
-        raise ValueError(f"{name} must have shape [{expected}], got {list(boxes.shape)}")
+        also = " or [N, 1, H, W]" if options.box_format == _MASK else ""
+        raise ValueError(f"{name} must have shape [{expected}]{also}, got {list(boxes.shape)}")
     count = boxes.shape[leading - 1]
     check_count(name, count)
 

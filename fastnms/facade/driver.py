@@ -79,7 +79,7 @@ def _run(request: Request, backend: Host) -> Sequence[Results]:
 
 def _whereabouts(arrays: Iterable[object]) -> tuple[Host, list[Library], bool]:
     """The backend for the host's arrays, those on NVIDIA GPUs, and whether any are not."""
-    tensor, sources, on_host = None, [], False
+    tensor, sources, on_host, all_numpy = None, [], False, True
     for given in arrays:
         if given is None:
             continue
@@ -87,8 +87,8 @@ def _whereabouts(arrays: Iterable[object]) -> tuple[Host, list[Library], bool]:
         if type(array) is ndarray:
             on_host = True
             continue
+        all_numpy = False
         refuse_proxy(array)
-        refuse_tracing()
         if source := library_of(array):
             sources.append(source)
             continue
@@ -96,4 +96,6 @@ def _whereabouts(arrays: Iterable[object]) -> tuple[Host, list[Library], bool]:
         # Tensors of other accelerators than CUDA are computed here, and go back to theirs.
         if tensors.is_tensor(array) and (tensor is None or tensor.is_cpu):
             tensor = array
+    if not all_numpy:
+        refuse_tracing()
     return NUMPY if tensor is None else Host(tensors.giver(tensor)), sources, on_host
