@@ -20,7 +20,7 @@ from matplotlib.patches import Rectangle
 import fastnms
 from bench import results
 from bench.workloads import DATA, centred
-from fastnms.compare.images import Image
+from fastnms.compare.images import Candidates
 from fastnms.compare.workload import read_workload
 from fastnms.tools import cli
 
@@ -39,17 +39,17 @@ WORKLOADS = {
 PHOTO, FLOOR, TURN = 2, 0.1, np.radians(30)
 
 
-def panels(image: Image) -> dict[str, Image]:
+def panels(image: Candidates) -> dict[str, Candidates]:
     """What each variant leaves, with cxcywha boxes."""
     boxes, scores, labels = image
     upright, turned = centred(boxes), centred(boxes, TURN)
     options: dict[str, Any] = {"labels": labels, "score_threshold": FLOOR}
 
-    def kept(rows: Any, decayed: Any = None, shapes: Any = upright) -> Image:
-        return Image(shapes[rows], scores[rows] if decayed is None else decayed, labels[rows])
+    def kept(rows: Any, decayed: Any = None, shapes: Any = upright) -> Candidates:
+        return Candidates(shapes[rows], scores[rows] if decayed is None else decayed, labels[rows])
 
-    def made(result: Any) -> Image:
-        return Image(centred(result[0]), result[1], result[2])
+    def made(result: Any) -> Candidates:
+        return Candidates(centred(result[0]), result[1], result[2])
 
     halves: Any = [[array[::2], array[1::2]] for array in image]
     return {
@@ -68,7 +68,7 @@ def panels(image: Image) -> dict[str, Image]:
     }
 
 
-def draw(axes: Axes, image: Image, colours: dict[int, str]) -> None:
+def draw(axes: Axes, image: Candidates, colours: dict[int, str]) -> None:
     for (x, y, width, height, angle), score, label in zip(*image, strict=True):
         corner = x - width / 2, y - height / 2
         style = {"fill": False, "color": colours[label], "linewidth": 5 * score, "alpha": 0.75}
@@ -85,7 +85,7 @@ def draw(axes: Axes, image: Image, colours: dict[int, str]) -> None:
 
 def variants() -> None:
     photo = read_workload(DATA / "eval.npz")[PHOTO]
-    image = Image(*(array[photo.scores > FLOOR] for array in photo))
+    image = Candidates(*(array[photo.scores > FLOOR] for array in photo))
     colours = {label: f"C{number}" for number, label in enumerate(np.unique(image.labels)[::-1])}
     figure = Figure(figsize=(10, 10), layout="constrained")
     grid = figure.subplots(3, 4, gridspec_kw={"hspace": 0.1})

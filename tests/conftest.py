@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import fastnms
 from fastnms.compare.workload import read_workload
+from fastnms.facade import tasks
 
 settings.register_profile(
     "seeded",
@@ -25,6 +26,16 @@ def pytest_addoption(parser):
     parser.addoption(
         "--no-skips", action="store_true", help="a skip fails, unless the test is marked `hardware`"
     )
+    parser.addoption(
+        "--careful", action="store_true", help="every call skips the quick try of its route"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("careful"):
+        for task in vars(tasks).values():
+            if isinstance(task, tasks.Task):
+                task.quick = lambda *_: None
 
 
 @pytest.hookimpl(wrapper=True)

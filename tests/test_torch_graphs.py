@@ -182,7 +182,6 @@ def test_every_tracer_gets_the_operators(torch, image, tracer):
     def overlaps(b, s, c):
         return (fastnms.box_iou(b, b),)
 
-    call(*image(40))  # so that the kernels are loaded, and a call could take the quick route
     function = overlaps if tracer == "aot_function" else call  # it needs sizes that it can know
     assert_right(torch, TRACERS[tracer](function, image(40)), function, [image(40, 1)])
 
@@ -245,13 +244,32 @@ def test_the_operator_keeps_the_batch_axes_of_masks_for_saved_programs(torch):
 
 
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if "," not in name])
-def test_a_recorded_call_hands_on_its_arguments_in_order(name, monkeypatch):
+def test_a_recorded_call_hands_on_its_arguments_in_order(torch, name, monkeypatch):
+    from fastnms.facade.operators import _ARGUMENTS
+
     function, handler = getattr(fastnms, name), mock.Mock()
     monkeypatch.setitem(function.__globals__, "is_recording", lambda: True)
     monkeypatch.setitem(function.__globals__, "operators", lambda: handler)
     names = inspect.signature(function).parameters
     function(**{name: name for name in names})
-    assert [call.args for call in handler.mock_calls] == [(function, *names)]
+    order = _ARGUMENTS.get(name, names)  # an operator has one of its own
+    assert [call.args for call in handler.mock_calls] == [(function, *order)]
+    assert {*order} == {*names}
+
+
+def test_the_schemas_are_those_of_saved_programs(torch):
+    import fastnms.facade.operators  # noqa: F401
+
+    limits = "float iou_threshold, float? score_threshold, SymInt? max_output"
+    last = "str box_format, float pixel_offset, str metric, str? device"
+    image, decay = "Tensor boxes, Tensor scores", "str method, float sigma"
+    for name, schema in {
+        "nms": f"({image}, Tensor? labels, {limits}, {last}) -> Tensor",
+        "batched_nms": f"({image}, Tensor idxs, {limits}, {last}) -> Tensor",
+        "soft_nms": f"({image}, Tensor? labels, {decay}, {limits}, {last}) -> (Tensor, Tensor)",
+        "box_iou": f"(Tensor boxes1, Tensor boxes2, {last}) -> Tensor",
+    }.items():
+        assert str(getattr(torch.ops.fastnms, name).default._schema) == f"fastnms::{name}{schema}"
 
 
 def test_options_may_be_numpy_numbers(torch, image):

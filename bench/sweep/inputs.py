@@ -7,7 +7,7 @@ import numpy as np
 
 import fastnms
 from bench.workloads import how_many
-from fastnms.compare.images import Image
+from fastnms.compare.images import Candidates
 from tests import scenes
 
 
@@ -15,7 +15,7 @@ from tests import scenes
 def fresh(seed, count, **scene):
     """A few images of `count` boxes. For `scene`, see `scenes.make`."""
     seeds = [(seed, number) for number in range(how_many(count))]
-    return [Image(*scenes.make(count, **scene, seed=seed)) for seed in seeds]
+    return [Candidates(*scenes.make(count, **scene, seed=seed)) for seed in seeds]
 
 
 def _floats_as(dtype):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnms.compare.images import Floats, Image, Results, Truth, to_results
+from fastnms.compare.images import Candidates, Floats, Scored, Truth, to_results
 from fastnms.compare.matching import Matcher, Matches
 from fastnms.compare.measure import Kept
 from fastnms.compare.precision import average_precision
@@ -38,12 +38,12 @@ class Accuracy(NamedTuple):
     f1: Estimate
 
 
-def restore(kept: Kept, image: Image, original: Results) -> Results:
+def restore(kept: Kept, image: Candidates, original: Scored) -> Scored:
     """What was kept, with the original's own numbers wherever the variant changed nothing."""
     rows, detections = kept
     xywh, scores, _ = to_results(detections)
     same_box = (detections.boxes == image.boxes[rows]).all(axis=1, keepdims=True)
-    return Results(
+    return Scored(
         np.where(same_box, original.xywh[rows], xywh),
         np.where(detections.scores == image.scores[rows], original.scores[rows], scores),
         original.labels[rows],
@@ -103,7 +103,7 @@ class Evaluator:
         found = self._draws @ np.bincount(images, hit * above, count)
         return score, found, self._draws @ np.bincount(images, above, count)
 
-    def __call__(self, results: list[Results]) -> Accuracy:
+    def __call__(self, results: list[Scored]) -> Accuracy:
         matches = self._matcher.match(results, self.max_detections)
         by_threshold = average_precision(matches, self._objects, self._draws)
         mean_ap, objects = by_threshold.mean(axis=1), self._objects[0]

@@ -7,18 +7,18 @@ import numpy as np
 
 import fastnms
 from fastnms.compare.errors import about
-from fastnms.compare.images import Floats, Image, Truth, to_corners
+from fastnms.compare.images import Candidates, Floats, Truth, to_corners
 
 _IMAGES_LOOKED_AT = 200
 _ENOUGH_OBJECTS = 3  # with fewer, a pattern may be chance
 _ENOUGH_BOXES = 20
 
 
-def _step(images: list[Image]) -> int:
+def _step(images: list[Candidates]) -> int:
     return len(images) // _IMAGES_LOOKED_AT + 1
 
 
-def located(images: list[Image], truth: list[Truth]) -> list[tuple[int, int]]:
+def located(images: list[Candidates], truth: list[Truth]) -> list[tuple[int, int]]:
     """For each object with a box on it: its class, and that of the best such box."""
     pairs = []
     for image, (xywh, labels, crowd) in list(zip(images, truth, strict=True))[:: _step(images)]:
@@ -30,7 +30,7 @@ def located(images: list[Image], truth: list[Truth]) -> list[tuple[int, int]]:
     return pairs
 
 
-def _wrong_units(images: list[Image], truth: list[Truth]) -> str | None:
+def _wrong_units(images: list[Candidates], truth: list[Truth]) -> str | None:
     def typical_corner(boxes: list[Floats]) -> float:
         return float(np.median(np.concatenate(boxes).max(axis=1)))
 
@@ -59,7 +59,7 @@ def _shifted_classes(pairs: list[tuple[int, int]]) -> str | None:
     )
 
 
-def check_against_truth(images: list[Image], truth: list[Truth]) -> Iterator[str]:
+def check_against_truth(images: list[Candidates], truth: list[Truth]) -> Iterator[str]:
     """Raises `ValueError` if the cause of a misfit is evident, and yields a notice if it is not."""
     sample = list(zip(images, truth, strict=True))[:: _step(images)]
     objects = sum(int((~true.crowd).sum()) for image, true in sample if len(image.scores))
@@ -81,7 +81,7 @@ def check_against_truth(images: list[Image], truth: list[Truth]) -> Iterator[str
         )
 
 
-def check_before_nms(images: list[Image]) -> Iterator[str]:
+def check_before_nms(images: list[Candidates]) -> Iterator[str]:
     """Raw output is full of near copies. After NMS there are only the few that clipping makes."""
     numbers = range(0, len(images), _step(images))
     count = sum(len(images[number].scores) for number in numbers)

@@ -7,44 +7,44 @@ import numpy as np
 
 import fastnms
 from fastnms.compare.errors import about
-from fastnms.facade.host import NUMPY
+from fastnms.facade.backends import NUMPY
 
 ArrayLike: TypeAlias = Any  # an array or a tensor on any device, or nested lists
 Numbers: TypeAlias = np.ndarray[Any, np.dtype[np.floating | np.integer]]
 Floats: TypeAlias = np.ndarray[Any, np.dtype[np.floating]]
-Integers: TypeAlias = np.ndarray[Any, np.dtype[np.integer]]
+Ints: TypeAlias = np.ndarray[Any, np.dtype[np.integer]]
 Flags: TypeAlias = np.ndarray[Any, np.dtype[np.bool_]]
 
 
-class Image(NamedTuple):
+class Candidates(NamedTuple):
     """Detections as NMS takes them, with xyxy boxes."""
 
     boxes: Floats
     scores: Floats
-    labels: Integers
+    labels: Ints
 
 
-class Results(NamedTuple):
+class Scored(NamedTuple):
     """Detections as they are scored: in float64, with the boxes as COCO writes them."""
 
     xywh: Floats
     scores: Floats
-    labels: Integers
+    labels: Ints
 
 
 class Truth(NamedTuple):
     """Annotations, in float64. `crowd` is COCO's `iscrowd`."""
 
     xywh: Floats
-    labels: Integers
+    labels: Ints
     crowd: Flags
 
 
 class Dataset(NamedTuple):
     """What a comparison runs on. Each list has an entry per image."""
 
-    images: list[Image]
-    originals: list[Results]  # `images` before any rounding to float32; only needed with truth
+    images: list[Candidates]
+    originals: list[Scored]  # `images` before any rounding to float32; only needed with truth
     truth: list[Truth] | None
 
 
@@ -62,8 +62,8 @@ def to_corners(xywh: Floats) -> Floats:
     return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
 
 
-def to_results(image: Image) -> Results:
-    return Results(to_xywh(image.boxes), image.scores.astype(np.float64), image.labels)
+def to_results(image: Candidates) -> Scored:
+    return Scored(to_xywh(image.boxes), image.scores.astype(np.float64), image.labels)
 
 
 def _per_box(name: str, value: ArrayLike, count: int) -> Numbers:
@@ -73,10 +73,10 @@ def _per_box(name: str, value: ArrayLike, count: int) -> Numbers:
     return column.reshape(count)
 
 
-def _whole(labels: Numbers) -> Integers:
+def _whole(labels: Numbers) -> Ints:
     with np.errstate(invalid="ignore"):
         dtype = labels.dtype if labels.dtype.kind in "iu" else np.dtype(np.int64)
-        whole = cast(Integers, labels.astype(dtype, copy=False))
+        whole = cast(Ints, labels.astype(dtype, copy=False))
     if (wrong := whole != labels).any():
         row = wrong.argmax()
         raise ValueError(f"labels must hold whole numbers, but row {row} is {labels[row]}")
@@ -85,7 +85,7 @@ def _whole(labels: Numbers) -> Integers:
 
 def as_image(
     boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike, scores_name: str = "scores"
-) -> Image:
+) -> Candidates:
     """The arrays in the dtype that fastnms works in. Without labels, every box is of class 0."""
     corners = to_numpy("boxes", boxes)
     if corners.shape != (0,) and corners.shape[1:] != (4,):
@@ -93,7 +93,7 @@ def as_image(
     count = len(corners)
     values = _per_box(scores_name, scores, count)
     dtype = np.float32 if np.result_type(corners, values, np.float32) == np.float32 else np.float64
-    return Image(
+    return Candidates(
         corners.reshape(count, 4).astype(dtype, copy=False),
         values.astype(dtype, copy=False),
         np.zeros(count, np.int64) if labels is None else _whole(_per_box("labels", labels, count)),

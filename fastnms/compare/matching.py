@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnms.compare import extra
-from fastnms.compare.images import Flags, Floats, Integers, Results, Truth
+from fastnms.compare.images import Flags, Floats, Ints, Scored, Truth
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 
@@ -18,20 +18,20 @@ IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 class Matches(NamedTuple):
     """A column per scored detection, best first. Equal scores are in the order of their images."""
 
-    images: Integers
-    classes: Integers  # columns of `Matcher.objects`; one more for those that the truth lacks
+    images: Ints
+    classes: Ints  # columns of `Matcher.objects`; one more for those that the truth lacks
     scores: Floats
     hit: Flags  # a row per IoU threshold: it found an object
     ignored: Flags  # likewise: it lies on a crowd, and is neither right nor wrong
 
 
-def _images_and_labels(images: Sequence[Results | Truth]) -> tuple[Integers, Integers]:
+def _images_and_labels(images: Sequence[Scored | Truth]) -> tuple[Ints, Ints]:
     """Of every box."""
     owners = np.repeat(np.arange(len(images)), [len(image.labels) for image in images])
     return owners, np.concatenate([image.labels.astype(np.int64) for image in images])
 
 
-def _coco(count: int, groups: Integers, xywh: Floats, key: str, values: Floats | Flags) -> object:
+def _coco(count: int, groups: Ints, xywh: Floats, key: str, values: Floats | Flags) -> object:
     """`count` groups as a data set of one category. An inverted box is one without area."""
     from faster_coco_eval import COCO
 
@@ -59,10 +59,10 @@ class Matcher:
         xywh = np.concatenate([image.xywh for image in truth])
         self._truth = _coco(len(self._groups), groups, xywh, "iscrowd", crowd)
 
-    def _group(self, images: Integers, classes: Integers) -> Integers:
+    def _group(self, images: Ints, classes: Ints) -> Ints:
         return images * (len(self._labels) + 1) + classes
 
-    def _evaluate(self, groups: Integers, xywh: Floats, scores: Floats) -> tuple[Flags, Flags]:
+    def _evaluate(self, groups: Ints, xywh: Floats, scores: Floats) -> tuple[Flags, Flags]:
         """Whether each detection is matched, and ignored. They come by group, then best first."""
         from faster_coco_eval import COCOeval_faster
 
@@ -78,7 +78,7 @@ class Matcher:
             ignored.append(np.array(on_crowd, bool).reshape(len(IOU_THRESHOLDS), -1))
         return np.hstack(matched), np.hstack(ignored)
 
-    def match(self, results: list[Results], max_detections: int | None) -> Matches:
+    def match(self, results: list[Scored], max_detections: int | None) -> Matches:
         """Only the best `max_detections` of each class in each image are scored."""
         images, labels = _images_and_labels(results)
         scores = np.concatenate([image.scores for image in results])

@@ -7,7 +7,7 @@ import numpy as np
 
 import fastnms
 from fastnms.compare.errors import about
-from fastnms.compare.images import Image, Integers, as_image, to_numpy
+from fastnms.compare.images import Candidates, Ints, as_image, to_numpy
 from fastnms.compare.variants import Trial
 
 _MOST_PASSES, _ENOUGH_SECONDS = 9, 0.2
@@ -16,11 +16,11 @@ _MOST_PASSES, _ENOUGH_SECONDS = 9, 0.2
 class Kept(NamedTuple):
     """What a trial leaves of one image: the rows, and their boxes and scores afterwards."""
 
-    rows: Integers
-    detections: Image
+    rows: Ints
+    detections: Candidates
 
 
-def _call(trial: Trial, image: Image) -> tuple[object, float]:
+def _call(trial: Trial, image: Candidates) -> tuple[object, float]:
     """The result and the seconds that it took. The function gets copies, and may write to them."""
     boxes, scores, labels = image.boxes.copy(), image.scores.copy(), image.labels.copy()
     start = perf_counter()
@@ -28,7 +28,7 @@ def _call(trial: Trial, image: Image) -> tuple[object, float]:
     return result, perf_counter() - start
 
 
-def _read_result(result: object, image: Image) -> Kept:
+def _read_result(result: object, image: Candidates) -> Kept:
     """From indices, `(indices, scores)` or `Detections`."""
     boxes = scores = None
     if isinstance(result, fastnms.Detections):
@@ -51,7 +51,7 @@ def _read_result(result: object, image: Image) -> Kept:
     return Kept(rows, detections)
 
 
-def run_trial(trial: Trial, images: list[Image]) -> list[Kept]:
+def run_trial(trial: Trial, images: list[Candidates]) -> list[Kept]:
     """Images without detections are not handed to the variant."""
     kept = []
     for number, image in enumerate(images):
@@ -60,7 +60,7 @@ def run_trial(trial: Trial, images: list[Image]) -> list[Kept]:
     return kept
 
 
-def milliseconds(trial: Trial, images: list[Image]) -> tuple[float | None, float | None]:
+def milliseconds(trial: Trial, images: list[Candidates]) -> tuple[float | None, float | None]:
     """The median and 95th percentile over the images that have boxes."""
     images = [image for image in images if len(image.scores)]
     if not images:
@@ -72,7 +72,7 @@ def milliseconds(trial: Trial, images: list[Image]) -> tuple[float | None, float
     return median, p95
 
 
-def agreement(kept: list[Kept], images: list[Image], iou_threshold: float) -> float:
+def agreement(kept: list[Kept], images: list[Candidates], iou_threshold: float) -> float:
     """The boxes that both a trial and greedy NMS keep, over those that either keeps."""
     both = either = 0
     for (rows, _), (boxes, scores, labels) in zip(kept, images, strict=True):

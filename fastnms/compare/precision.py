@@ -6,7 +6,7 @@ image does not depend on the other images, so a sample only changes how often a 
 
 import numpy as np
 
-from fastnms.compare.images import Flags, Floats, Integers
+from fastnms.compare.images import Flags, Floats, Ints
 from fastnms.compare.matching import Matches
 
 _RECALL_STEPS = 100
@@ -28,7 +28,7 @@ def _area_under_curve(found: Floats, tried: Floats, objects: Floats) -> Floats:
 
 
 def _of_one_class(
-    draws: Floats, objects: Floats, images: Integers, hit: Flags, ignored: Flags
+    draws: Floats, objects: Floats, images: Ints, hit: Flags, ignored: Flags
 ) -> Floats:
     """`[samples, IoU thresholds]`. The last three arrays are the class's columns of `Matches`."""
     result = np.zeros((len(draws), len(hit)))

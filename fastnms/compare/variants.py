@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 import fastnms
-from fastnms.compare.images import Floats, Integers
+from fastnms.compare.images import Floats, Ints
 
 Function: TypeAlias = Callable[..., object]
 Variant: TypeAlias = str | Function | tuple[str, Function]
@@ -28,7 +28,7 @@ class BuiltIn:
     swept: str
     fixed: Mapping[str, str | float]
 
-    def __call__(self, boxes: Floats, scores: Floats, labels: Integers, **setting: float) -> object:
+    def __call__(self, boxes: Floats, scores: Floats, labels: Ints, **setting: float) -> object:
         if self.function is fastnms.nms_many:
             batch: Callable[..., list[fastnms.Detections]] = fastnms.nms_many
             return batch([boxes], [scores], labels=[labels], **setting, **self.fixed)[0]

@@ -26,7 +26,7 @@ from fastnms.cpu.shapes.polygon import POLYGON
 from fastnms.cpu.shapes.probiou import PROBIOU
 from fastnms.cpu.shapes.rotated import ROTATED
 from fastnms.cpu.shapes.shape import Shape, address_of_hull, address_of_overlap
-from fastnms.rules import Codings, Options, Selection
+from fastnms.rules import Codings, Options
 
 
 def run_greedy(
@@ -59,10 +59,8 @@ def run_pairwise(
     return pairwise(python, arrays, options, linking)
 
 
-def run_heads(
-    python: Interpreter, heads: PyObject, options: Options, selection: Selection, codings: Codings
-) -> PyObject:
-    return find_candidates(python, heads, options, selection, codings)
+def run_heads(python: Interpreter, heads: PyObject, options: Options, codings: Codings) -> PyObject:
+    return find_candidates(python, heads, options, codings)
 
 
 SHAPES = {

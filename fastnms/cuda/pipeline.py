@@ -11,22 +11,25 @@ from itertools import accumulate
 
 import numpy as np
 
-from fastnms.cuda import TooLong, sizes
+from fastnms.cuda import sizes
+from fastnms.cuda.errors import BadValues, TooLong
 from fastnms.cuda.kernels import greedy, one_block, results, soft, sorting
 from fastnms.cuda.kernels.boxes import BOX_FIELDS, Floors, Settings
 from fastnms.cuda.kernels.candidates import Source
 from fastnms.cuda.kernels.results import REPORT_FIELDS, Destination
 from fastnms.cuda.kernels.table import DROPPED, FILTERED, KEY_FIELDS, Table
-from fastnms.cuda.queue import Layout, Queue, lay_out
-from fastnms.cuda.views import Buffer, Dtype, HostArray, pointer_to
+from fastnms.cuda.queue import Placement, Queue, lay_out
+from fastnms.cuda.views import Buffer, pointer_to
 from fastnms.rules import (
     COORDINATE_LIMIT,
     MAX_CANDIDATES,
-    BadValues,
+    Dtype,
+    HostArray,
     Method,
     Options,
     Output,
     Results,
+    checks,
     formulas,
 )
 from fastnms.rules.decays import DECAYS
@@ -39,11 +42,12 @@ _GREEDY, _INDICES, _DETECTIONS = Method.GREEDY, Output.INDICES, Output.DETECTION
 @lru_cache(maxsize=256)
 def settings_for(options: Options, dtype: Dtype) -> Settings:
     real = dtype.type
+    bounds = real(0), real(np.finfo(dtype).max), real(np.inf)
     with np.errstate(over="ignore"):
         return Settings(
             options.box_format,
             options.metric,
-            options.multiplies_scores,
+            *checks.score_range(options.multiplies_scores, *bounds),
             real(options.pixel_offset),
             real(options.iou_threshold),
             real(options.score_threshold),
@@ -52,7 +56,7 @@ def settings_for(options: Options, dtype: Dtype) -> Settings:
 
 
 @lru_cache(maxsize=256)
-def _plan(strips: int, images: int, dtype: Dtype, is_greedy: bool) -> tuple[int, Layout]:
+def _plan(strips: int, images: int, dtype: Dtype, is_greedy: bool) -> tuple[int, Placement]:
     """The width of a window, and a pipeline's memory. Counting in strips lets calls share it."""
     slots, reals = strips * sizes.THREADS, pointer_to(dtype)
     # Equal windows, since the cost of one grows with the square of its size.
@@ -102,8 +106,10 @@ class Pipeline:
         self.settings = settings_for(options, dtype)
         self._reals = pointer_to(dtype)
         strips = math.ceil(count / sizes.THREADS) or 1  # threads without a box read the first
-        self._width, layout = _plan(strips, len(counts), dtype, self._greedy)
-        *columns, self._keys, self._spare_keys, self._mask, self._reports = queue.allocate(layout)
+        self._width, placement = _plan(strips, len(counts), dtype, self._greedy)
+        *columns, self._keys, self._spare_keys, self._mask, self._reports = queue.allocate(
+            placement
+        )
         self.table = Table(*columns)
         self._ranked = False  # whether the keys list each image's live slots best first
 

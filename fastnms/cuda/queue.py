@@ -9,8 +9,9 @@ import numpy as np
 from fastnms.cuda import launcher, runtime
 from fastnms.cuda.kernels import decoding
 from fastnms.cuda.launcher import Kernel
-from fastnms.cuda.libraries import Library
-from fastnms.cuda.views import Dtype, HostArray, Input, Pointer, Shape, View, c_steps, pointer_to
+from fastnms.cuda.library import Library
+from fastnms.cuda.views import Axes, Input, Pointer, View, c_steps, pointer_to
+from fastnms.rules import Dtype, HostArray
 
 Arguments = ParamSpec("Arguments")
 Part: TypeAlias = tuple[type[Pointer[Any]], int]  # a type of pointer, and a number of values
@@ -19,20 +20,20 @@ _ALIGNMENT = 256
 _BYTE = np.dtype(np.uint8)
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     """Of several arrays in one allocation, in bytes."""
 
     starts: list[tuple[type[Pointer[Any]], int]]
     size: int
 
 
-def lay_out(*parts: Part) -> Layout:
+def lay_out(*parts: Part) -> Placement:
     starts, size = [], 0
     for pointer, count in parts:
         starts.append((pointer, size))
         size += pointer.dtype.itemsize * count
         size += -size % _ALIGNMENT
-    return Layout(starts, size or 1)
+    return Placement(starts, size or 1)
 
 
 class Queue(runtime.OnDevice):
@@ -58,11 +59,11 @@ class Queue(runtime.OnDevice):
         """Room for each part, out of one allocation. It is not cleared."""
         return self.allocate(lay_out(*parts))
 
-    def allocate(self, layout: Layout) -> list[Pointer[Any]]:
-        buffer = self.library.allocate((layout.size,), _BYTE)
+    def allocate(self, placement: Placement) -> list[Pointer[Any]]:
+        buffer = self.library.allocate((placement.size,), _BYTE)
         self._held.append(buffer)
         base = buffer.address
-        return [pointer(base + start) for pointer, start in layout.starts]
+        return [pointer(base + start) for pointer, start in placement.starts]
 
     def view(self, array: Input) -> View:
         """An input as kernels read it. NumPy arrays are copied over, and quantised ones widened."""
@@ -77,7 +78,7 @@ class Queue(runtime.OnDevice):
         self.launch(decoding.dequantize, array.strided(), array.shape, *numbers, out)
         return copy.astype(array.dtype)
 
-    def empty(self, shape: Shape, dtype: Dtype) -> View:
+    def empty(self, shape: Axes, dtype: Dtype) -> View:
         (address,) = self.scratch((pointer_to(_BYTE), math.prod(shape) * dtype.itemsize))
         return View(int(address), shape, c_steps(shape), dtype, dtype, self)
 

@@ -11,7 +11,8 @@ import numpy as np
 from cuda.bindings import driver
 from numba import cuda
 
-from fastnms.cuda.views import Buffer, DeviceArray, Dtype, HostArray, View, c_steps
+from fastnms.cuda.views import Buffer, DeviceArray, View, c_steps
+from fastnms.rules import Dtype, HostArray
 
 _Self = TypeVar("_Self", bound="OnDevice")
 

@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias,
 
 import numpy as np
 
-from fastnms.rules import Coding
+from fastnms.rules import Coding, Dtype, HostArray
 
-Dtype: TypeAlias = np.dtype[Any]
-Shape: TypeAlias = tuple[int, ...]
-HostArray: TypeAlias = np.ndarray[Any, Dtype]
+Axes: TypeAlias = tuple[int, ...]  # a length or a step for each axis
 DeviceArray: TypeAlias = Any  # of torch, CuPy or Numba, none of which may be imported for its types
 
 Value = TypeVar("Value")
@@ -39,7 +37,7 @@ class Strided(NamedTuple):
     """An input array as kernels take it. One compiled kernel reads every layout without a copy."""
 
     data: Pointer[Any]
-    steps: Shape  # in elements
+    steps: Axes  # in elements
 
 
 @dataclass(slots=True)
@@ -47,8 +45,8 @@ class View:
     """What the facade needs of an array, for memory that the host cannot read."""
 
     address: int
-    shape: Shape
-    steps: Shape  # in elements
+    shape: Axes
+    steps: Axes  # in elements
     stored: Dtype
     dtype: Dtype  # what the values count as: kernels convert them as they read
     owner: object  # keeps the memory alive
@@ -65,8 +63,9 @@ class View:
         """Only for a view without elements."""
         return replace(self, shape=shape, steps=(0,) * len(shape))
 
-    def broadcast_to(self, shape: Shape) -> "View":
-        steps = [step * (length > 1) for length, step in zip(self.shape, self.steps, strict=True)]
+    def broadcast_to(self, shape: Axes) -> "View":
+        axes = zip(self.shape, self.steps, strict=True)
+        steps = [step if length > 1 else 0 for length, step in axes]
         return replace(self, shape=shape, steps=(*[0] * (len(shape) - len(steps)), *steps))
 
     def __getitem__(self, index: tuple[EllipsisType | slice | int, ...]) -> "View":
@@ -89,13 +88,13 @@ class Buffer:
 
     memory: DeviceArray  # or whatever else the library can make an array of
     address: int
-    shape: Shape
+    shape: Axes
     dtype: Dtype
 
 
-def c_steps(shape: Shape) -> Shape:
+def c_steps(shape: Axes) -> Axes:
     """The steps of an array in C order."""
-    steps: Shape = (1,) if shape else ()
+    steps: Axes = (1,) if shape else ()
     for length in shape[:0:-1]:
         steps = steps[0] * length, *steps
     return steps

@@ -1,27 +1,30 @@
 """Checks the shapes and dtypes of the caller's arrays."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from fastnms.facade.host import Host
-from fastnms.rules import LAYOUTS, MAX_CANDIDATES, Array, BoxFormat, Image, Options
+from fastnms.facade.backends import NUMPY, Host
+from fastnms.interop.containers import type_name
+from fastnms.rules import (
+    LAYOUTS,
+    MAX_CANDIDATES,
+    Array,
+    BoxFormat,
+    Dtype,
+    HostArray,
+    Images,
+    Options,
+    working_dtype,
+)
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _OBJECT = np.dtype(object)
+_WEIGHT_RANGE = 1e30  # past it, a weak model's weighted scores would vanish in float32
 
 _MASK, _POLYGON = BoxFormat.MASK.value, BoxFormat.POLYGON.value
 _AXES = [LAYOUTS[box_format].axes for box_format in BoxFormat]
-
-
-def working_dtype(*arrays: Array) -> np.dtype[Any]:
-    """`np.result_type(*arrays, np.float32)`, but at most float64."""
-    for array in arrays:
-        dtype = array.dtype
-        if dtype is not FLOAT32 and dtype.itemsize > (4 if dtype.kind == "f" else 2):
-            return FLOAT64
-    return FLOAT32
 
 
 def row_axes(options: Options) -> tuple[int | str, ...]:
@@ -81,9 +84,9 @@ def has_coordinates(options: Options) -> bool:
 
 def in_working_dtype(
     backend: Host, options: Options, boxes: list[Array], scores: list[Array]
-) -> tuple[np.dtype[Any], list[Array]]:
+) -> tuple[Dtype, list[Array]]:
     """That dtype, and all the arrays. Masks have no say in it."""
-    dtype = working_dtype(*scores, *boxes * (options.box_format != _MASK))
+    dtype = working_dtype(*(scores if options.box_format == _MASK else scores + boxes))
     if has_coordinates(options):
         boxes = [backend.convert(array, dtype) for array in boxes]
     return dtype, boxes + [backend.convert(array, dtype) for array in scores]
@@ -117,9 +120,37 @@ def take_labels(backend: Host, name: str, value: object, count: int) -> Array:
     return whole
 
 
-def take_image(backend: Host, image: Image, options: Options, names: tuple[str, ...]) -> Image:
-    """One image's arrays as the targets take them."""
-    boxes = take_boxes(backend, names[0], image[0], options)
-    scores = take_column(backend, names[1], image[1], boxes.shape[:1])
-    labels = None if image[2] is None else take_labels(backend, names[2], image[2], boxes.shape[0])
-    return (*in_working_dtype(backend, options, [boxes], [scores])[1], labels)
+def zipped(boxes: Any, scores: Any, labels: Any, unit: str) -> Images:
+    """From sequences that hold an array per `unit`: an image, or a model."""
+    given = {"boxes": boxes, "scores": scores} | ({} if labels is None else {"labels": labels})
+    for name, sequence in given.items():
+        if type(sequence) is not list and (
+            isinstance(sequence, str | Mapping | Set) or not hasattr(sequence, "__len__")
+        ):
+            raise TypeError(
+                f"{name} must be a sequence with an array per {unit}, got {type_name(sequence)}"
+            )
+        if len(sequence) != len(boxes):
+            raise ValueError(f"{name} has {len(sequence)} {unit}s, but boxes has {len(boxes)}")
+    if labels is None:
+        return tuple(zip(boxes, scores, [None] * len(boxes), strict=True))
+    images = tuple(zip(boxes, scores, labels, strict=True))
+    for image in images:
+        if image[2] is None:
+            raise TypeError(f"labels must have an array for every {unit}, but one is None")
+    return images
+
+
+def take_weights(given: object, count: int) -> HostArray:
+    weights = NUMPY.take("weights", given)
+    values = weights.astype(float).tolist()
+    if weights.shape != (count,) or not all(0 < weight < math.inf for weight in values):
+        raise ValueError(f"weights must be {count} positive numbers, one per model, got {weights}")
+    if max(values) / _WEIGHT_RANGE > min(values):
+        raise ValueError(
+            f"weights must be within a factor of {_WEIGHT_RANGE:.0e} of each other, got {weights}. "
+            "To leave a model out, drop its arrays"
+        )
+    # Only their ratios count. Scaled exactly to just below 1, they cannot overflow a score.
+    exponent = math.frexp(max(values))[1]
+    return np.array([math.ldexp(weight, -exponent) for weight in values])

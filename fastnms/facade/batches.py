@@ -6,17 +6,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 from numpy import ndarray
 
-from fastnms.cpu import target as cpu
-from fastnms.facade.driver import drive
-from fastnms.facade.heads import HeadRequest
-from fastnms.facade.options import make_options, make_selection
+from fastnms.facade.arrays import zipped
+from fastnms.facade.heads import Batch
+from fastnms.facade.options import make_options
 from fastnms.facade.quantized import Quantized
 from fastnms.facade.recording import is_recording, operators
-from fastnms.facade.requests import suppress, zipped
+from fastnms.facade.route import route
+from fastnms.facade.tasks import HEAD, MANY_IMAGES
 from fastnms.facade.types import (
     ArrayLike,
     BoxFormatName,
@@ -92,16 +92,16 @@ def nms_many(
         return operators().run_outside(nms_many, *given, box_format, pixel_offset, metric, device)
     options = make_options(
         "nms_many",
-        method,
-        iou_threshold,
-        score_threshold,
-        max_output,
         box_format,
         pixel_offset,
         metric,
+        iou_threshold,
+        score_threshold,
+        max_output,
+        method,
         sigma,
     )
-    found = suppress(zipped(boxes, scores, labels, "image"), options, device, "image")
+    found = route(MANY_IMAGES, zipped(boxes, scores, labels, "image"), options, device)
     return [tuple.__new__(Detections, arrays) for arrays in found]
 
 
@@ -179,37 +179,30 @@ def multiclass_nms(
     """
     if boxes.__class__ is not ndarray and is_recording():
         given = boxes, scores, iou_threshold, objectness, logits, classes, multi_label
-        limits = max_candidates, max_per_class, method, sigma, score_threshold, max_output
-        return operators().run_outside(
-            multiclass_nms,
-            *given,
-            class_agnostic,
-            *limits,
-            box_format,
-            pixel_offset,
-            metric,
-            device,
-        )
+        limits = class_agnostic, max_candidates, max_per_class, method, sigma, score_threshold
+        others = max_output, box_format, pixel_offset, metric, device
+        return operators().run_outside(multiclass_nms, *given, *limits, *others)
     thresholds = None
-    if isinstance(score_threshold, list | tuple) or getattr(score_threshold, "shape", None):
+    if isinstance(score_threshold, (list, tuple)) or getattr(score_threshold, "shape", None):
         thresholds, score_threshold = score_threshold, None
     options = make_options(
         "multiclass_nms",
-        method,
-        iou_threshold,
-        score_threshold,
-        max_output,
         box_format,
         pixel_offset,
         metric,
+        iou_threshold,
+        cast("float | None", score_threshold),
+        max_output,
+        method,
         sigma,
         max_per_class,
         class_agnostic,
+        multi_label,
+        logits,
+        max_candidates,
     )
-    selection = make_selection(multi_label, logits, max_candidates)
-    is_plain = thresholds is None and classes is None and device is None
-    if is_plain and (one := cpu.attempt_head((boxes, scores, objectness), options, selection)):
-        return tuple.__new__(Detections, one[0])
-    request = HeadRequest(boxes, scores, objectness, thresholds, classes, options, selection)
-    found = [tuple.__new__(Detections, arrays) for arrays in drive(request, device)]
-    return found if len(request.head.scores.shape) == 3 else found[0]
+    by_class = None if thresholds is None and classes is None else (thresholds, classes)
+    found = route(HEAD, ((boxes, scores, objectness),), options, device, by_class)
+    if type(found) is Batch:
+        return [tuple.__new__(Detections, arrays) for arrays in found]
+    return tuple.__new__(Detections, found[0])

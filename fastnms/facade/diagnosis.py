@@ -5,19 +5,18 @@ import numpy as np
 from fastnms.cpu import target as cpu
 from fastnms.facade.arrays import check_count, has_coordinates
 from fastnms.facade.quantized import dequantized
-from fastnms.facade.types import HostArray
 from fastnms.rules import (
     COORDINATE_LIMIT,
     PROBABILITY_SLACK,
-    UPRIGHT,
     Array,
     BoxFormat,
     Coding,
     Flaw,
     Head,
+    HostArray,
     Method,
     Options,
-    Selection,
+    checks,
     formulas,
 )
 
@@ -54,19 +53,21 @@ def _first(
 
 def _check_scores(name: str, scores: HostArray, options: Options) -> None:
     _first(name, np.isnan(scores), scores, "a NaN")
-    if options.multiplies_scores:
-        uses = {Method.GREEDY: "mode='weighted'", Method.FUSION: "fusion"}
-        use = uses.get(Method(options.method), "decay")
-        _first(name, scores < 0, scores, f"a negative score (a logit?), which {use} cannot take,")
-        _first(name, np.isinf(scores), scores, f"an infinite score, which {use} cannot take,")
+    bounds = checks.score_range(options.multiplies_scores, 0, np.finfo(scores.dtype).max, np.inf)
+    wrong = ~checks.is_sound_score(scores, *bounds)
+    uses = {Method.GREEDY: "mode='weighted'", Method.FUSION: "fusion"}
+    why = f"which {uses.get(Method(options.method), 'decay')} cannot take,"
+    _first(name, wrong & (scores < 0), scores, f"a negative score (a logit?), {why}")
+    _first(name, wrong, scores, f"an infinite score, {why}")
 
 
 def _check_probabilities(name: str, values: HostArray) -> None:
     _first(name, np.isnan(values), values, "a NaN")
-    problem = "a negative value (a logit? then pass logits=True)"
-    _first(name, values < values.dtype.type(-PROBABILITY_SLACK), values, problem)
+    real = values.dtype.type
+    wrong = ~checks.is_probability(values, real(PROBABILITY_SLACK), real(1))
+    _first(name, wrong & (values < 0), values, "a negative value (a logit? then pass logits=True)")
     problem = "a value above 1 (quantised? then use fastnms.Quantized; a logit? logits=True)"
-    _first(name, values > values.dtype.type(1 + PROBABILITY_SLACK), values, problem)
+    _first(name, wrong, values, problem)
 
 
 def check_boxes(
@@ -78,14 +79,14 @@ def check_boxes(
         return
     numbers = boxes.reshape(len(boxes), -1).T
     _first(name, ~np.isfinite(numbers).all(axis=0), boxes, "a NaN or infinite coordinate", rows)
-    if options.shape is UPRIGHT and box_format != BoxFormat.INTERVAL:
+    if options.shape is None and box_format != BoxFormat.INTERVAL:
         with np.errstate(all="ignore"):
             numbers = np.array(formulas.to_corners(tuple(numbers), box_format, 0.5))
     limit = boxes.dtype.type(COORDINATE_LIMIT[boxes.itemsize])
     problem = f"a coordinate beyond {limit:.0e}, which could overflow {boxes.dtype},"
-    _first(name, (abs(numbers) > limit).any(axis=0), boxes, problem, rows)
+    _first(name, ~checks.is_within_limit(numbers, limit).all(axis=0), boxes, problem, rows)
 
-    if options.shape is UPRIGHT:
+    if options.shape is None:
         low, high = np.split(numbers, 2)
         counts = {Flaw.INVERTED: int((high - low + options.pixel_offset < 0).any(axis=0).sum())}
     else:
@@ -123,14 +124,14 @@ def _decoded(head: Head, values: HostArray, coding: Coding, logits: bool) -> Hos
         return 1 / (1 + np.exp(-values)) if logits else values
 
 
-def check_head(head: Head, options: Options, selection: Selection, suffix: str) -> None:
+def check_head(head: Head, options: Options, suffix: str) -> None:
     """Of one image."""
-    scores = _decoded(head, head.scores, head.codings.scores, selection.logits)
+    scores = _decoded(head, head.scores, head.codings.scores, options.logits)
     if head.objectness is None:
         _check_scores("scores" + suffix, scores, options)
         chosen = _above(scores, options.score_threshold)
     else:
-        objectness = _decoded(head, head.objectness, head.codings.objectness, selection.logits)
+        objectness = _decoded(head, head.objectness, head.codings.objectness, options.logits)
         _check_probabilities("objectness" + suffix, objectness)
         objectness = np.maximum(objectness, 0)[:, None]
         is_read = _above(objectness, options.score_threshold)
@@ -142,11 +143,11 @@ def check_head(head: Head, options: Options, selection: Selection, suffix: str) 
         return
     if head.thresholds is not None:
         chosen &= _above(scores, head.thresholds)
-    if not selection.multi_label:
+    if not options.multi_label:
         chosen &= np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
     check_count("scores" + suffix, int(chosen.sum()))
     rows, classes = np.nonzero(chosen)
-    best = np.sort(np.argsort(-scores[rows, classes], kind="stable")[: selection.max_candidates])
+    best = np.sort(np.argsort(-scores[rows, classes], kind="stable")[: options.max_candidates])
     rows, classes = rows[best], classes[best]
     boxes = head.boxes[rows] if head.boxes.ndim == 2 else head.boxes[rows, classes]
     check_boxes("boxes" + suffix, _decoded(head, boxes, head.codings.boxes, False), options, rows)

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Literal, overload
 
 from numpy import ndarray
 
-from fastnms.cpu import target as cpu
-from fastnms.facade.driver import drive
-from fastnms.facade.host import NUMPY
+from fastnms.facade.arrays import take_weights, zipped
 from fastnms.facade.options import make_options
 from fastnms.facade.quantized import Quantized
 from fastnms.facade.recording import is_recording, operators
-from fastnms.facade.requests import Models, on_tensors, suppress, take_weights, zipped
+from fastnms.facade.route import route
+from fastnms.facade.tasks import MODELS, ONE_IMAGE
 from fastnms.facade.types import (
     ArrayLike,
     BoxFormatName,
@@ -80,9 +79,9 @@ def nms_groups(
         given = boxes, scores, iou_threshold, labels, score_threshold
         return operators().run_outside(nms_groups, *given, box_format, pixel_offset, metric, device)
     options = make_options(
-        "nms_groups", None, iou_threshold, score_threshold, None, box_format, pixel_offset, metric
+        "nms_groups", box_format, pixel_offset, metric, iou_threshold, score_threshold
     )
-    return suppress(((boxes, scores, labels),), options, device)[0][0]
+    return route(ONE_IMAGE, ((boxes, scores, labels),), options, device)[0][0]
 
 
 @overload
@@ -133,9 +132,9 @@ def merge_boxes(
             merge_boxes, *given, box_format, pixel_offset, metric, device
         )
     options = make_options(
-        "merge_boxes", mode, iou_threshold, score_threshold, None, box_format, pixel_offset, metric
+        "merge_boxes", box_format, pixel_offset, metric, iou_threshold, score_threshold, None, mode
     )
-    return Detections(*suppress(((boxes, scores, labels),), options, device)[0])
+    return Detections(*route(ONE_IMAGE, ((boxes, scores, labels),), options, device)[0])
 
 
 @overload
@@ -193,13 +192,12 @@ def weighted_boxes_fusion(
         given = boxes, scores, labels, iou_threshold, weights, score_threshold
         return operators().run_outside(weighted_boxes_fusion, *given, box_format)
     options = make_options(
-        "weighted_boxes_fusion", None, iou_threshold, score_threshold, None, box_format, 0, "iou"
+        "weighted_boxes_fusion", box_format, 0, "iou", iou_threshold, score_threshold
     )
     if labels is None:
         raise TypeError("labels must be a sequence with an array per model, got None")
     models = zipped(boxes, scores, labels, "model")
     if not models:
         raise ValueError("boxes must hold the array of at least one model, got none")
-    scaled = None if weights is None else take_weights(NUMPY, weights, len(models))
-    found = cpu.attempt(models, options, (scaled,)) or on_tensors(models, options, (scaled,))
-    return (found or drive(Models(models, options, "model", weights=scaled), "cpu"))[0][:3]
+    scaled = None if weights is None else take_weights(weights, len(models))
+    return route(MODELS, models, options, "cpu", scaled)[0][:3]

@@ -1,91 +1,95 @@
-"""The `Request` of `multiclass_nms`: a detector's raw output."""
+"""The careful way of `multiclass_nms`, whose one image is a detector's raw output."""
 
 import math
-from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Set
 
 import numpy as np
 from numpy import ndarray
 
 from fastnms.facade import diagnosis
-from fastnms.facade.arrays import check_count, row_axes, take_column, working_dtype
-from fastnms.facade.host import NUMPY, Host
+from fastnms.facade.arrays import check_count, row_axes, take_column
+from fastnms.facade.backends import NUMPY, Host
 from fastnms.facade.quantized import as_quantized
-from fastnms.facade.types import HostArray
-from fastnms.rules import Array, Coding, Codings, Head, Options, Results, Selection
+from fastnms.rules import (
+    Array,
+    Coding,
+    Codings,
+    Dtype,
+    Found,
+    Head,
+    HostArray,
+    Images,
+    Options,
+    Results,
+    working_dtype,
+)
 
 _PLAIN = Coding()
 _READ_IN_PLACE = {np.dtype(code) for code in ("i1", "u1", "f2", "f4")}
 
 
-@dataclass(slots=True)
-class HeadRequest:
-    boxes: object
-    scores: object
-    objectness: object
-    thresholds: object  # one per class, or None if `options` has one for all
-    classes: object
-    options: Options
-    selection: Selection
-    head: Head = field(init=False)
+class Batch(list[Results]):
+    """The results of a head that has a batch axis, however short."""
 
-    def arrays(self) -> Iterable[object]:
-        return self.boxes, self.scores, self.objectness
 
-    def convert(self, backend: Host) -> None:
-        boxes, box_coding = _take(backend, "boxes", self.boxes)
-        scores, score_coding = _take(backend, "scores", self.scores)
-        boxes, scores = _fitted(boxes, scores, row_axes(self.options)[0])
-        objectness, coding, dtype = None, _PLAIN, working_dtype(boxes, scores)
-        if self.objectness is not None:
-            objectness, coding = _take(backend, "objectness", self.objectness)
-            objectness = take_column(backend, "objectness", objectness, scores.shape[:-1])
-            dtype = working_dtype(boxes, scores, objectness)
-            objectness = _readable(backend, objectness, dtype)
+def run_head(
+    backend: Host, given: Images, options: Options, by_class: tuple[object, object] | None
+) -> Found:
+    """`by_class` has the caller's thresholds and classes, of which one may be None."""
+    boxes, scores, objectness = given[0]
+    boxes, box_coding = _take(backend, "boxes", boxes)
+    scores, score_coding = _take(backend, "scores", scores)
+    boxes, scores = _fitted(boxes, scores, row_axes(options)[0])
+    coding, dtype = _PLAIN, working_dtype(boxes, scores)
+    if objectness is not None:
+        objectness, coding = _take(backend, "objectness", objectness)
+        objectness = take_column(backend, "objectness", objectness, scores.shape[:-1])
+        dtype = working_dtype(boxes, scores, objectness)
+        objectness = _readable(backend, objectness, dtype)
 
-        thresholds, (rows, classes) = None, scores.shape[-2:]
-        if self.thresholds is not None or self.classes is not None:
-            thresholds = self._by_class(classes, dtype)
-        unfiltered = math.isnan(self.options.score_threshold) and self.selection.multi_label
-        check_count("scores", rows * (classes if unfiltered and thresholds is None else 1))
-        boxes, scores = _readable(backend, boxes, dtype), _readable(backend, scores, dtype)
-        codings = Codings(box_coding, score_coding, coding)
-        self.head = Head(boxes, scores, objectness, thresholds, codings, dtype)
+    thresholds, (rows, classes) = None, scores.shape[-2:]
+    if by_class is not None:
+        thresholds, options = _by_class(*by_class, options, classes, dtype)
+    unfiltered = math.isnan(options.score_threshold) and options.multi_label
+    check_count("scores", rows * (classes if unfiltered and thresholds is None else 1))
+    boxes, scores = _readable(backend, boxes, dtype), _readable(backend, scores, dtype)
+    codings = Codings(box_coding, score_coding, coding)
+    head = Head(boxes, scores, objectness, thresholds, codings, dtype)
 
-    def run(self, backend: Host) -> Sequence[Results]:
-        return backend.target.detect(self.head, self.options, self.selection)
+    found, batch = backend.target.detect(head, options), scores.shape[:-2]
+    if found is not None:
+        return Batch(found) if batch else found
+    arrays = [None if array is None else backend.to_numpy(array) for array in head[:3]]
+    for index in np.ndindex(batch):
+        boxes, scores, objectness = (None if a is None else a[index] for a in arrays)
+        image = head._replace(boxes=boxes, scores=scores, objectness=objectness)
+        diagnosis.check_head(image, options, f" of image {index[0]}" if batch else "")
+    return None
 
-    def diagnose(self, backend: Host) -> None:
-        arrays = [None if array is None else backend.to_numpy(array) for array in self.head[:3]]
-        batch = self.head.scores.shape[:-2]
-        for index in np.ndindex(batch):
-            boxes, scores, objectness = (None if a is None else a[index] for a in arrays)
-            image = self.head._replace(boxes=boxes, scores=scores, objectness=objectness)
-            suffix = f" of image {index[0]}" if batch else ""
-            diagnosis.check_head(image, self.options, self.selection, suffix)
 
-    def _by_class(self, count: int, dtype: np.dtype[Any]) -> HostArray:
-        """Each class's threshold, infinite if it is left out. The options get the least."""
-        given = self.options.score_threshold
-        if self.thresholds is not None:
-            given = NUMPY.take("score_threshold", self.thresholds)
-            if given.shape != (count,):
-                raise ValueError(
-                    f"score_threshold must be a number or have shape [{count}], one per class, "
-                    f"got {list(given.shape)}"
-                )
-            if np.isnan(given).any():
-                raise ValueError(f"score_threshold has a NaN for class {np.isnan(given).argmax()}")
-        with np.errstate(over="ignore"):
-            thresholds = np.full(count, given, dtype)
-        if self.classes is not None:
-            kept = _take_classes(self.classes, count)
-            thresholds, all_thresholds = np.full(count, np.inf, dtype), thresholds
-            thresholds[kept] = all_thresholds[kept]
-        if self.thresholds is not None and count:
-            self.options = self.options._replace(score_threshold=float(thresholds.min()))
-        return thresholds
+def _by_class(
+    given: object, classes: object, options: Options, count: int, dtype: Dtype
+) -> tuple[HostArray, Options]:
+    """Each class's threshold, infinite if it is left out, and options that have the least."""
+    values = options.score_threshold
+    if given is not None:
+        values = NUMPY.take("score_threshold", given)
+        if values.shape != (count,):
+            raise ValueError(
+                f"score_threshold must be a number or have shape [{count}], one per class, "
+                f"got {list(values.shape)}"
+            )
+        if np.isnan(values).any():
+            raise ValueError(f"score_threshold has a NaN for class {np.isnan(values).argmax()}")
+    with np.errstate(over="ignore"):
+        thresholds = np.full(count, values, dtype)
+    if classes is not None:
+        kept = _take_classes(classes, count)
+        thresholds, all_thresholds = np.full(count, np.inf, dtype), thresholds
+        thresholds[kept] = all_thresholds[kept]
+    if given is not None and count:
+        options = options._replace(score_threshold=float(thresholds.min()))
+    return thresholds, options
 
 
 def _take(backend: Host, name: str, value: object) -> tuple[Array, Coding]:
@@ -98,7 +102,7 @@ def _take(backend: Host, name: str, value: object) -> tuple[Array, Coding]:
     return backend.take(name, value), _PLAIN
 
 
-def _readable(backend: Host, array: Array, dtype: np.dtype[Any]) -> Array:
+def _readable(backend: Host, array: Array, dtype: Dtype) -> Array:
     return array if array.dtype in _READ_IN_PLACE else backend.convert(array, dtype)
 
 

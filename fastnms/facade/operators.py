@@ -12,11 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastnms.facade import onnx_graph, suppression
-from fastnms.facade.arrays import FLOAT64, row_axes, working_dtype
+from fastnms.facade.arrays import row_axes
 from fastnms.facade.options import make_options
-from fastnms.facade.recording import refuse_tracing
-from fastnms.facade.tensors import has_float64
+from fastnms.facade.route import route
+from fastnms.facade.tasks import ONE_IMAGE, ONE_IMAGE_WITH_IDXS, PAIR
+from fastnms.interop import onnx_graph
+from fastnms.interop.tensors import has_float64
+from fastnms.interop.tracing import refuse_tracing
+from fastnms.rules import FLOAT64, Options, Results, working_dtype
 
 # The type of each argument, in the language of torch's schemas.
 _SHAPE = {"box_format": "str", "pixel_offset": "float", "metric": "str", "device": "str?"}
@@ -29,7 +32,6 @@ _ARGUMENTS = {
     "soft_nms": {**_IMAGE, "labels": "Tensor?", **_DECAY, **_LIMITS, **_SHAPE},
     "box_iou": {"boxes1": "Tensor", "boxes2": "Tensor", **_SHAPE},
 }
-_PARAMETERS = {name: list(signature(getattr(suppression, name)).parameters) for name in _ARGUMENTS}
 
 
 def _if_known(function: Callable[..., object], **keywords: object) -> dict[str, Any]:
@@ -40,34 +42,45 @@ def _if_known(function: Callable[..., object], **keywords: object) -> dict[str, 
 def record(function: Callable[..., Any], *given: Any) -> Any:
     """Put a call into the graph as its operator, if the operator can take those arguments.
 
-    They come in the order of its parameters, since older versions of torch cannot trace `locals()`.
+    They come in the operator's order, since older versions of torch cannot trace `locals()`.
     """
     name, values = function.__name__, {}
-    arguments = dict(zip(_PARAMETERS[name], given, strict=True))
+    arguments = dict(zip(_ARGUMENTS[name], given, strict=True))
     for key, kind in _ARGUMENTS[name].items():
         value = arguments[key]
         if value is not None or not kind.endswith("?"):
             value = _as_type(value, kind.rstrip("?"))
             if value is None:
-                return run_outside(function, *given)
+                return run_outside(function, **arguments)
         values[key] = value
     if name == "box_iou" and values["box_format"] == "mask":
         for key in "boxes1", "boxes2":  # the operator would take the axis of 1 for N
             values[key] = values[key].squeeze(1) if values[key].ndim == 4 else values[key]
             if values[key].ndim > 3:
-                return run_outside(function, *given)
+                return run_outside(function, **arguments)
     if torch.onnx.is_in_onnx_export():
-        return onnx_graph.record(name, values)
+        return onnx_graph.record(values, _options_for_onnx(name, values))
     return getattr(torch.ops.fastnms, name)(*values.values())
 
 
 @torch.compiler.disable(
     **_if_known(torch.compiler.disable, reason="this call of fastnms has no operator")
 )
-def run_outside(function: Callable[..., Any], *given: Any) -> Any:
-    """A graph break under `torch.compile`, and an error where a graph cannot break."""
+def run_outside(function: Callable[..., Any], *given: Any, **named: Any) -> Any:
+    """A graph break under `torch.compile`, and an error where a graph cannot break.
+
+    `given` are in the order of the function's parameters, those that take only keywords included.
+    """
     refuse_tracing()
-    return function(**dict(zip(signature(function).parameters, given, strict=True)))
+    return function(**dict(zip(signature(function).parameters, given, strict=False)), **named)
+
+
+def _options_for_onnx(name: str, arguments: dict[str, Any]) -> Options:
+    """Raise unless the call can be exported."""
+    onnx_graph.check(name, arguments)
+    thresholds = arguments["iou_threshold"], arguments["score_threshold"]
+    cap = arguments["max_output"] if isinstance(arguments["max_output"], int) else None
+    return make_options("nms", arguments["box_format"], 0, "iou", *thresholds, cap)
 
 
 def _as_type(value: Any, kind: str) -> object:
@@ -86,19 +99,19 @@ def _as_type(value: Any, kind: str) -> object:
 
 
 def _register(
-    name: str, function: Callable[..., Any], returns: str, describe: Callable[..., Any]
+    name: str, function: Callable[..., Results], returns: str, describe: Callable[..., Any]
 ) -> None:
     """`describe` gives empty results of the right shape, dtype and device."""
     types = _ARGUMENTS[name]
 
     def run(*values: Any) -> Any:
         found = function(**dict(zip(types, values, strict=True)))
-        return _fresh(found) if isinstance(found, Tensor) else tuple(map(_fresh, found))
+        return _fresh(found[0]) if returns == "Tensor" else tuple(map(_fresh, found))
 
     def fake(*values: Any) -> Any:
         arguments = dict(zip(types, values, strict=True))
         if torch.onnx.is_in_onnx_export():  # whose second attempt hides that from `record`
-            onnx_graph.check(name, arguments)
+            _options_for_onnx(name, arguments)
         return describe(**arguments)
 
     schema = f"({', '.join(f'{kind} {key}' for key, kind in types.items())}) -> {returns}"
@@ -126,7 +139,7 @@ def _device(*values: object) -> torch.device:
 def _working_dtype(box_format: str, boxes: list[Tensor], scores: list[Tensor]) -> torch.dtype:
     arrays = [
         np.empty(0, f"{'f' if tensor.is_floating_point() else 'i'}{max(tensor.itemsize, 2)}")
-        for tensor in scores + boxes * (box_format != "mask")
+        for tensor in (scores if box_format == "mask" else scores + boxes)
     ]
     is_wide = working_dtype(*arrays) is FLOAT64 and has_float64(_device(*boxes, *scores))
     return torch.float64 if is_wide else torch.float32
@@ -143,8 +156,8 @@ def _indices_and_scores(**arguments: Any) -> tuple[Tensor, Tensor]:
     return kept, torch.empty_like(kept, dtype=dtype)
 
 
-def _overlaps(boxes1: Tensor, boxes2: Tensor, box_format: str, **_: Any) -> Tensor:
-    row = len(row_axes(make_options("box_iou", None, 0, None, None, box_format, 0, "iou")))
+def _overlaps(boxes1: Tensor, boxes2: Tensor, box_format: Any, **_: Any) -> Tensor:
+    row = len(row_axes(make_options("box_iou", box_format, 0, "iou")))
     # A tensor with too few axes is an empty list of boxes, or else the operator will refuse it.
     first, second = (boxes.shape[:-row] or (0,) for boxes in (boxes1, boxes2))
     shape = *torch.broadcast_shapes(first[:-1], second[:-1]), first[-1], second[-1]
@@ -152,18 +165,33 @@ def _overlaps(boxes1: Tensor, boxes2: Tensor, box_format: str, **_: Any) -> Tens
     return torch.empty(shape, dtype=dtype, device=_device(boxes1, boxes2))
 
 
-def _box_iou(boxes1: Tensor, boxes2: Tensor, box_format: Any, **options: Any) -> Tensor:
+def _nms(boxes: Tensor, scores: Tensor, labels: Any, device: Any, **named: Any) -> Results:
+    return route(ONE_IMAGE, ((boxes, scores, labels),), make_options("nms", **named), device)[0]
+
+
+def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Any, device: Any, **named: Any) -> Results:
+    options = make_options("nms", **named)
+    return route(ONE_IMAGE_WITH_IDXS, ((boxes, scores, idxs),), options, device)[0]
+
+
+def _soft_nms(boxes: Tensor, scores: Tensor, labels: Any, device: Any, **named: Any) -> Results:
+    options = make_options("soft_nms", **named)
+    return route(ONE_IMAGE, ((boxes, scores, labels),), options, device)[0]
+
+
+def _box_iou(boxes1: Tensor, boxes2: Tensor, device: Any, **named: Any) -> Results:
     """Unlike the function, it takes masks with batch axes: programs saved by 0.2.0 hold those."""
-    if box_format != "mask" or max(boxes1.ndim, boxes2.ndim) <= 3:
-        return suppression.box_iou(boxes1, boxes2, box_format, **options)
-    out = _overlaps(boxes1, boxes2, box_format)
+    options = make_options("box_iou", **named)
+    if named["box_format"] != "mask" or max(boxes1.ndim, boxes2.ndim) <= 3:
+        return route(PAIR, ((boxes1, boxes2, None),), options, device)[0]
+    out = _overlaps(boxes1, boxes2, "mask")
     first, second = (masks.expand(*out.shape[:-2], *masks.shape[-3:]) for masks in (boxes1, boxes2))
     for index in np.ndindex(out.shape[:-2]):
-        out[index] = suppression.box_iou(first[index], second[index], box_format, **options)
-    return out
+        out[index] = route(PAIR, ((first[index], second[index], None),), options, device)[0][0]
+    return (out,)
 
 
-_register("nms", suppression.nms, "Tensor", _indices)
-_register("batched_nms", suppression.batched_nms, "Tensor", _indices)
-_register("soft_nms", suppression.soft_nms, "(Tensor, Tensor)", _indices_and_scores)
+_register("nms", _nms, "Tensor", _indices)
+_register("batched_nms", _batched_nms, "Tensor", _indices)
+_register("soft_nms", _soft_nms, "(Tensor, Tensor)", _indices_and_scores)
 _register("box_iou", _box_iou, "Tensor", _overlaps)

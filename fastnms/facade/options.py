@@ -2,24 +2,17 @@
 
 import math
 import numbers
-from collections.abc import Mapping
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from functools import lru_cache, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from fastnms.facade.tensors import item_of
-from fastnms.rules import (
-    LAYOUTS,
-    MAX_CANDIDATES,
-    UPRIGHT,
-    BoxFormat,
-    Method,
-    Options,
-    Output,
-    Selection,
-)
+from fastnms.facade.types import BoxFormatName, MetricChoice
+from fastnms.interop.tensors import item_of
+from fastnms.rules import LAYOUTS, MAX_CANDIDATES, BoxFormat, Method, Options, Output
 from fastnms.rules.decays import DECAYS
-from fastnms.rules.metrics import METRICS
+from fastnms.rules.metrics import AS_MEASURED, MEASURED_BY_A_SHAPE, METRICS, OWN_SHAPE
 
+Given = ParamSpec("Given")
 Choice = TypeVar("Choice")
 
 
@@ -94,13 +87,15 @@ def _cap(name: str, value: object) -> int:
     return min(int(value), MAX_CANDIDATES)
 
 
-def plain(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     """An array or tensor of rank 0 as the number that it holds."""
     return item_of(value) if getattr(value, "shape", None) == () else value
 
 
-def _shape_and_metric(function: str, box_format: BoxFormat, metric: object) -> tuple[str, str]:
-    """A metric that is no formula over areas is a shape, whose overlap comes as an IoS."""
+def _shape_and_metric(
+    function: str, box_format: BoxFormat, metric: MetricChoice
+) -> tuple[str | None, int]:
+    """Those fields of `Options`."""
     format_name, formats = box_format.name.lower(), _ONLY_FORMATS.get(function)
     if formats and box_format not in formats:
         raise ValueError(f"{function} does not take box_format={format_name!r}")
@@ -109,88 +104,92 @@ def _shape_and_metric(function: str, box_format: BoxFormat, metric: object) -> t
             raise ValueError(f"{function} does not take a function as metric")
         if box_format != BoxFormat.XYXY:
             raise ValueError(f"a function as metric takes no box_format, got {format_name!r}")
-        return "own", "ios"
-    found = choose("metric", metric, {**METRICS, "probiou": None})
-    suits = (
-        [BoxFormat.CXCYWHA] if not found else _FOUR_NUMBERS if found.reads_corners else BoxFormat
-    )
-    if box_format not in suits:
-        raise ValueError(f"metric={metric!r} is not defined for box_format={format_name!r}")
-    return (LAYOUTS[box_format].shape, str(metric)) if found else ("probiou", "ios")
+        return OWN_SHAPE, AS_MEASURED
+    choose("metric", metric, METRICS | MEASURED_BY_A_SHAPE)
+    if metric in MEASURED_BY_A_SHAPE:
+        if box_format == MEASURED_BY_A_SHAPE[metric]:
+            return str(metric), AS_MEASURED
+    elif box_format in _FOUR_NUMBERS or not METRICS[metric].reads_corners:
+        return LAYOUTS[box_format].shape, list(METRICS).index(metric)
+    raise ValueError(f"metric={metric!r} is not defined for box_format={format_name!r}")
 
 
-@lru_cache(maxsize=256, typed=True)
-def _options(
+def _remembered(check: Callable[Given, Options]) -> Callable[Given, Options]:
+    """Checking costs more than a small NMS.
+
+    `check` must raise `TypeError` for any mutable value, so that none is ever remembered.
+    """
+    cached: Callable[..., Options] = lru_cache(maxsize=256, typed=True)(check)
+    uncached: Callable[..., Options] = check
+
+    @wraps(check)
+    def make(*given: Given.args, **named: Given.kwargs) -> Options:
+        try:
+            return cached(*given, **named) if named else cached(*given)
+        except TypeError:  # as for arrays of rank 0, which may change, and are read anew each time
+            pass
+        return uncached(*map(_plain, given), **{key: _plain(named[key]) for key in named})
+
+    return make
+
+
+@_remembered
+def make_options(
     function: str,
-    variant: object,
-    iou_threshold: object,
-    score_threshold: object,
-    max_output: object,
-    box_format: object,
-    pixel_offset: object,
-    metric: Any,
-    sigma: object = 1.0,
-    max_per_class: object = None,
-    class_agnostic: object = False,
+    box_format: BoxFormatName,
+    pixel_offset: int,
+    metric: MetricChoice,
+    iou_threshold: float = 0.0,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+    method: str | None = None,
+    sigma: float = 1.0,
+    max_per_class: int | None = None,
+    class_agnostic: bool = False,
+    multi_label: bool = True,
+    logits: bool = False,
+    max_candidates: int | None = None,
 ) -> Options:
-    """Raises `TypeError` for any mutable value, so that none is ever remembered."""
+    """The options of the public function of that name. The types are what callers should pass.
+
+    The public functions go by position: keywords would add a tenth to the time of a small call.
+    """
     name = "mode" if function == "merge_boxes" else "method"
-    method, output, decay = choose(name, variant, _VARIANTS[function])
+    algorithm, output, decay = choose(name, method, _VARIANTS[function])
     threshold, spread = number("iou_threshold", iou_threshold), number("sigma", sigma)
     if not 0 <= threshold <= 1:
         raise ValueError(f"iou_threshold must be from 0 to 1, got {iou_threshold}")
     if spread <= 0:
         raise ValueError(f"sigma must be above 0, got {sigma}")
-    if method == Method.MATRIX or (method == Method.SOFT and not DECAYS[decay].has_threshold):
+    if algorithm == Method.MATRIX or (algorithm == Method.SOFT and not DECAYS[decay].has_threshold):
         threshold = 0.0
 
     layout = choose("box_format", box_format, _BOX_FORMATS)
     offset = choose("pixel_offset", number("pixel_offset", pixel_offset), {0: 0.0, 1: 1.0})
     shape, formula = _shape_and_metric(function, layout, metric)
-    if offset and (layout != BoxFormat.XYXY or shape is not UPRIGHT):
+    if offset and (layout != BoxFormat.XYXY or shape is not None):
         given = "a function as metric" if callable(metric) else repr(box_format)
         raise ValueError(f"pixel_offset=1 needs box_format='xyxy', got {given}")
 
     most, most_per_class = _cap("max_output", max_output), _cap("max_per_class", max_per_class)
+    floor = math.nan if score_threshold is None else number("score_threshold", score_threshold)
     return Options(
-        method=method.value,
+        method=algorithm.value,
         output=output.value,
         box_format=layout.value,
-        metric=list(METRICS).index(formula),
+        metric=formula,
         decay=list(DECAYS).index(decay),
         pixel_offset=offset,
         iou_threshold=threshold,
-        score_threshold=math.nan
-        if score_threshold is None
-        else number("score_threshold", score_threshold),
+        score_threshold=floor,
         inverse_sigma=1 / max(spread, 1e-300),
         max_output=most,
         max_per_class=most_per_class if most_per_class < most else MAX_CANDIDATES,
         class_agnostic=choose("class_agnostic", class_agnostic, _FLAGS),
-        multiplies_scores=method in (Method.SOFT, Method.MATRIX) or output == Output.MEANS,
+        multiplies_scores=algorithm in (Method.SOFT, Method.MATRIX) or output == Output.MEANS,
+        multi_label=choose("multi_label", multi_label, _FLAGS),
+        logits=choose("logits", logits, _FLAGS),
+        max_candidates=_cap("max_candidates", max_candidates),
         shape=shape,
         function=metric if callable(metric) else None,
     )
-
-
-def make_options(*arguments: Any) -> Options:
-    """See `_options`. Checking costs more than a small NMS, so the result is remembered."""
-    try:
-        return _options(*arguments)
-    except TypeError:  # as for arrays of rank 0, which may change, and are read anew each time
-        pass
-    return _options.__wrapped__(*map(plain, arguments))
-
-
-@lru_cache(maxsize=64, typed=True)
-def _selection(multi_label: object, logits: object, max_candidates: object) -> Selection:
-    flags = choose("multi_label", multi_label, _FLAGS), choose("logits", logits, _FLAGS)
-    return Selection(*flags, _cap("max_candidates", max_candidates))
-
-
-def make_selection(*arguments: Any) -> Selection:
-    try:
-        return _selection(*arguments)
-    except TypeError:
-        pass
-    return _selection.__wrapped__(*map(plain, arguments))

@@ -4,10 +4,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fastnms.facade.containers import unwrapped
 from fastnms.facade.options import number
-from fastnms.facade.tensors import is_tensor, item_of, to_numpy
-from fastnms.facade.types import HostArray
+from fastnms.interop.containers import unwrapped
+from fastnms.interop.tensors import is_tensor, item_of, to_numpy
+from fastnms.rules import HostArray
 
 Values = TypeVar("Values")
 

@@ -12,7 +12,8 @@ from numpy import ndarray
 from fastnms.facade.options import make_options
 from fastnms.facade.quantized import Quantized
 from fastnms.facade.recording import is_recording, operators
-from fastnms.facade.requests import overlaps, suppress
+from fastnms.facade.route import route
+from fastnms.facade.tasks import ONE_IMAGE, ONE_IMAGE_WITH_IDXS, PAIR
 from fastnms.facade.types import (
     ArrayLike,
     BatchedKeywords,
@@ -97,12 +98,12 @@ def nms(
         array([0, 1, 2])
     """
     if boxes.__class__ is not ndarray and is_recording():
-        given = boxes, scores, iou_threshold, labels, score_threshold, max_output
+        given = boxes, scores, labels, iou_threshold, score_threshold, max_output
         return operators().record(nms, *given, box_format, pixel_offset, metric, device)
     options = make_options(
-        "nms", None, iou_threshold, score_threshold, max_output, box_format, pixel_offset, metric
+        "nms", box_format, pixel_offset, metric, iou_threshold, score_threshold, max_output
     )
-    return suppress(((boxes, scores, labels),), options, device)[0][0]
+    return route(ONE_IMAGE, ((boxes, scores, labels),), options, device)[0][0]
 
 
 @overload
@@ -157,9 +158,9 @@ def batched_nms(
     if idxs is None:
         raise TypeError("idxs must hold one label per box, got None; nms() needs no labels")
     options = make_options(
-        "nms", None, iou_threshold, score_threshold, max_output, box_format, pixel_offset, metric
+        "nms", box_format, pixel_offset, metric, iou_threshold, score_threshold, max_output
     )
-    return suppress(((boxes, scores, idxs),), options, device, "", "idxs")[0][0]
+    return route(ONE_IMAGE_WITH_IDXS, ((boxes, scores, idxs),), options, device)[0][0]
 
 
 @overload
@@ -216,20 +217,20 @@ def soft_nms(
         (array([0, 2, 1]), array([0.9  , 0.5  , 0.485]))
     """
     if boxes.__class__ is not ndarray and is_recording():
-        given = boxes, scores, method, sigma, iou_threshold, score_threshold, labels, max_output
+        given = boxes, scores, labels, method, sigma, iou_threshold, score_threshold, max_output
         return operators().record(soft_nms, *given, box_format, pixel_offset, metric, device)
     options = make_options(
         "soft_nms",
-        method,
-        iou_threshold,
-        score_threshold,
-        max_output,
         box_format,
         pixel_offset,
         metric,
+        iou_threshold,
+        score_threshold,
+        max_output,
+        method,
         sigma,
     )
-    return suppress(((boxes, scores, labels),), options, device)[0]
+    return route(ONE_IMAGE, ((boxes, scores, labels),), options, device)[0]
 
 
 @overload
@@ -283,16 +284,16 @@ def matrix_nms(
         return operators().run_outside(matrix_nms, *given, box_format, pixel_offset, metric, device)
     options = make_options(
         "matrix_nms",
-        method,
-        0,
-        score_threshold,
-        max_output,
         box_format,
         pixel_offset,
         metric,
+        0,
+        score_threshold,
+        max_output,
+        method,
         sigma,
     )
-    return suppress(((boxes, scores, labels),), options, device)[0]
+    return route(ONE_IMAGE, ((boxes, scores, labels),), options, device)[0]
 
 
 @overload
@@ -337,5 +338,5 @@ def box_iou(
     """
     if boxes1.__class__ is not ndarray and is_recording():
         return operators().record(box_iou, boxes1, boxes2, box_format, pixel_offset, metric, device)
-    options = make_options("box_iou", None, 0, None, None, box_format, pixel_offset, metric)
-    return overlaps(boxes1, boxes2, options, device)
+    options = make_options("box_iou", box_format, pixel_offset, metric)
+    return route(PAIR, ((boxes1, boxes2, None),), options, device)[0][0]

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeAlias, Ty
 
 import numpy as np
 
-from fastnms.rules import Integers, OverlapFunction, Reals
+from fastnms.rules import IntegerArray, OverlapFunction, RealArray
 
-HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Indices: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
 Floats: TypeAlias = np.ndarray[Any, np.dtype[np.floating[Any]]]
 
@@ -105,10 +104,10 @@ class FusionKeywords(TypedDict, total=False):
 
 if TYPE_CHECKING:
 
-    class OneOrMany(Any, Generic[Reals, Integers]):
+    class OneOrMany(Any, Generic[RealArray, IntegerArray]):
         """`Detections`, or a list of them: a type checker cannot see an array's number of axes."""
 
-        boxes: Reals
-        scores: Reals
-        labels: Integers
-        indices: Integers
+        boxes: RealArray
+        scores: RealArray
+        labels: IntegerArray
+        indices: IntegerArray

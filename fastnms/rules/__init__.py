@@ -1,13 +1,14 @@
 """The bottom layer: what a call asks for, and the formulas that every target shares."""
 
 from collections import namedtuple
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, SupportsFloat, TypeAlias, TypeVar
 
 import numpy as np
 
 MAX_CANDIDATES = 2**31 - 1
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 # The largest magnitude of a coordinate, by the working dtype's size in bytes. Below it no
 # area, union or squared diagonal can overflow.
@@ -19,14 +20,18 @@ PROBABILITY_SLACK = 0.1  # by which a dequantised probability may miss the range
 if TYPE_CHECKING:  # so that a bare `Detections` is a whole type
     from typing_extensions import TypeVar as _TypeVar
 
-    Reals = _TypeVar("Reals", default=Any)
-    Integers = _TypeVar("Integers", default=Any)
+    RealArray = _TypeVar("RealArray", default=Any)
+    IntegerArray = _TypeVar("IntegerArray", default=Any)
 else:
-    Reals, Integers = TypeVar("Reals"), TypeVar("Integers")
+    RealArray, IntegerArray = TypeVar("RealArray"), TypeVar("IntegerArray")
 
+Dtype: TypeAlias = np.dtype[Any]
+HostArray: TypeAlias = np.ndarray[Any, Dtype]
 Array: TypeAlias = Any  # whatever the target takes or gives: a NumPy array, or one on a GPU
 Image: TypeAlias = tuple[Array, ...]  # boxes, scores, and labels or None
+Images: TypeAlias = tuple[Image, ...]
 Results: TypeAlias = tuple[Array, ...]  # one image's, as `Output` describes them
+Found: TypeAlias = Sequence[Results] | None  # each image's, or None if a target refuses the input
 OverlapFunction: TypeAlias = Callable[..., SupportsFloat]
 
 
@@ -42,7 +47,7 @@ class BoxFormat(IntEnum):
 
 
 class Layout(NamedTuple):
-    shape: str  # what the CPU target measures it as
+    shape: str | None  # what the CPU target measures it as; upright boxes need none
     axes: tuple[int | str, ...]  # of one row; a name stands for any length
 
     @property
@@ -51,12 +56,11 @@ class Layout(NamedTuple):
         return self.axes[0] if isinstance(self.axes[0], int) else 0
 
 
-UPRIGHT = "upright"
 LAYOUTS: dict[int, Layout] = {
-    BoxFormat.XYXY: Layout(UPRIGHT, (4,)),
-    BoxFormat.XYWH: Layout(UPRIGHT, (4,)),
-    BoxFormat.CXCYWH: Layout(UPRIGHT, (4,)),
-    BoxFormat.INTERVAL: Layout(UPRIGHT, (2,)),
+    BoxFormat.XYXY: Layout(None, (4,)),
+    BoxFormat.XYWH: Layout(None, (4,)),
+    BoxFormat.CXCYWH: Layout(None, (4,)),
+    BoxFormat.INTERVAL: Layout(None, (2,)),
     BoxFormat.CXCYWHA: Layout("rotated", (5,)),
     BoxFormat.XYZXYZ: Layout("cuboid", (6,)),
     BoxFormat.POLYGON: Layout("polygon", ("K", 2)),
@@ -93,7 +97,7 @@ class Output(IntEnum):
 
 
 class Options(NamedTuple):
-    """The checked options of one call."""
+    """The checked options of one call. Kernels get the fields that are int, float or bool."""
 
     method: int
     output: int
@@ -108,7 +112,10 @@ class Options(NamedTuple):
     max_per_class: int
     class_agnostic: bool
     multiplies_scores: bool  # so that they must be finite and not negative
-    shape: str
+    multi_label: bool  # this and the next two say how a score matrix becomes candidates
+    logits: bool
+    max_candidates: int
+    shape: str | None  # what measures a pair on the CPU; None where the metric's formula does alone
     function: OverlapFunction | None  # the caller's own metric
 
 
@@ -118,12 +125,13 @@ def batch_axes(boxes: Array, options: Options) -> tuple[int, ...]:
     return () if options.function else boxes.shape[: -1 - len(axes)]
 
 
-class Selection(NamedTuple):
-    """How the entries of a score matrix become candidates."""
-
-    multi_label: bool
-    logits: bool
-    max_candidates: int
+def working_dtype(*arrays: Array) -> Dtype:
+    """`np.result_type(*arrays, np.float32)`, but at most float64."""
+    for array in arrays:
+        dtype = array.dtype
+        if dtype is not FLOAT32 and dtype.itemsize > (4 if dtype.kind == "f" else 2):
+            return FLOAT64
+    return FLOAT32
 
 
 class Coding(NamedTuple):
@@ -154,16 +162,16 @@ class Head(NamedTuple):
 
 if TYPE_CHECKING:  # Python 3.10 has no generic named tuples
 
-    class _Detections(NamedTuple, Generic[Reals, Integers]):
-        boxes: Reals
-        scores: Reals
-        labels: Integers
-        indices: Integers
+    class _Detections(NamedTuple, Generic[RealArray, IntegerArray]):
+        boxes: RealArray
+        scores: RealArray
+        labels: IntegerArray
+        indices: IntegerArray
 else:
     _Detections = namedtuple("Detections", "boxes scores labels indices")
 
 
-class Detections(_Detections[Reals, Integers]):
+class Detections(_Detections[RealArray, IntegerArray]):
     """One image's detections, best first, in arrays of the same kind as the input.
 
     It is a named tuple, and can be pickled.
@@ -182,7 +190,3 @@ class Detections(_Detections[Reals, Integers]):
     """
 
     __slots__ = ()
-
-
-class BadValues(Exception):
-    """A target met a value that it must refuse. The facade finds which, and tells the caller."""

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
+from fastnms.rules import BoxFormat
 from fastnms.rules.formulas import Box, Constants, Real
 
 
@@ -52,3 +53,11 @@ METRICS = {
     "ios": Metric(ios, Bound.IOS, reads_corners=False),
     "diou": Metric(diou, Bound.IOU, reads_corners=True),
 }
+
+# Metrics that are no formula over areas, with the format that each suits. A shape of the same name
+# measures each. So does the shape `OWN_SHAPE`, for the caller's function.
+MEASURED_BY_A_SHAPE = {"probiou": BoxFormat.CXCYWHA}
+OWN_SHAPE = "own"
+# Such a shape gives its value as the shared part of two areas of 1. This formula leaves that as it
+# is, and its bound holds for any value up to 1.
+AS_MEASURED = list(METRICS).index("ios")

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 import fastnms
-from fastnms import cuda
 from fastnms.cpu import features, loader
+from fastnms.cuda import availability
 
 Lines = Iterator[tuple[str, str]]
 
@@ -61,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
         ("NumPy", np.__version__),
         *_of_the_kernels(),
         ("threads", str(fastnms.get_num_threads())),
-        ("CUDA", cuda.status()),
+        ("CUDA", availability.status()),
     ]
     for subject, text in lines:
         print(f"{subject:9}{text}")

@@ -10,14 +10,14 @@ from numba.cuda import dispatcher
 from numba.cuda.cudadrv.driver import _Linker
 
 import fastnms
-from fastnms.cuda import launcher
+from fastnms.cuda import availability, launcher
 from fastnms.cuda.queue import Queue
 from tests import scenes
 from tests.cuda.machine import compiler, driver, libraries
 
 ARCHITECTURES = (7, 5), (8, 7), (9, 0)
 LOAD = launcher._load  # before the stand-in replaces it
-LACK_ON = fastnms.cuda._lack_on.__wrapped__
+LACK_ON = availability._lack_on.__wrapped__
 
 # Each kernel's barriers as its source has them, with those of the functions that it calls: the
 # plain ones, and those that count votes. One more is a copy, at which some threads could wait

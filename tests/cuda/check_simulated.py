@@ -9,13 +9,13 @@ from numba import cuda
 from numpy.testing import assert_array_equal, assert_equal
 
 import fastnms
-from fastnms.cuda import sizes
+from fastnms.cuda import availability, sizes
 from fastnms.cuda.kernels import soft
 from fastnms.cuda.launcher import kernel
-from fastnms.cuda.libraries import Numba
 from fastnms.cuda.pipeline import LONGS
 from fastnms.cuda.queue import Queue
-from fastnms.facade import driver as facade_driver
+from fastnms.facade import route
+from fastnms.interop.numba_arrays import Numba
 from tests import oracle, scenes
 from tests.cuda.check_arrays import BOXES, LABELS, SCORES
 from tests.cuda.machine import driver, libraries
@@ -88,7 +88,7 @@ def test_what_cuda_lacks_is_refused_before_an_array_is_copied():
 
 @pytest.fixture
 def notices(caplog):
-    facade_driver._log_once.cache_clear()
+    route._log_once.cache_clear()
     return lambda: [record.message for record in caplog.records if record.name == "fastnms"]
 
 
@@ -100,7 +100,7 @@ def launches():
 def test_without_kernels_every_call_runs_on_the_cpu_and_says_so_once(
     kind, lack, monkeypatch, notices
 ):
-    monkeypatch.setattr(fastnms.cuda, lack, lambda *_: "of some reason")
+    monkeypatch.setattr(availability, lack, lambda *_: "of some reason")
     given = [kind.put(array) for array in (BOXES, SCORES, LABELS)]
     stays_on_host = lack == "lack" and type(given[0]) is driver.DeviceArray
     driver.log.clear()

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import fastnms
+from fastnms.cuda import availability
 from tests.deploy.processes import needs_package
 
 ROOT = Path(__file__).parents[2]
@@ -68,7 +69,7 @@ ASK = """
 import sys, numpy, fastnms
 assert not {"numba", "numba_cuda", "cuda.bindings", "torch", "cupy"} & sys.modules.keys()
 %s
-print(fastnms.cuda.status())
+print(fastnms.cuda.availability.status())
 try:
     fastnms.nms([[0, 0, 1, 1]], [0.5], device="cuda")
 except RuntimeError as error:
@@ -142,7 +143,7 @@ class OnAGpu:
 
 @pytest.mark.parametrize("device", [None, "cpu"])
 def test_without_the_extra_another_librarys_array_copies_itself(device, monkeypatch):
-    monkeypatch.setattr(fastnms.cuda, "lack", lambda: "numba-cuda is not installed")
+    monkeypatch.setattr(availability, "lack", lambda: "numba-cuda is not installed")
     boxes, scores = OnAGpu(BOXES.cumsum(axis=1)), OnAGpu(SCORES)
     assert fastnms.nms(boxes, scores, device=device).tolist() == [0]
     monkeypatch.delattr(OnAGpu, "__array__")

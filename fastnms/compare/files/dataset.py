@@ -9,7 +9,7 @@ from fastnms.compare import checks
 from fastnms.compare.errors import about
 from fastnms.compare.files import coco, npz, pairing, yolo
 from fastnms.compare.files.listing import Id, Listing, Photo, numbered, positions
-from fastnms.compare.images import Dataset, Image, Integers, Results, Truth, as_truth, to_corners
+from fastnms.compare.images import Candidates, Dataset, Ints, Scored, Truth, as_truth, to_corners
 
 
 def _read(path: Path, is_truth: bool) -> Listing:
@@ -29,25 +29,25 @@ def _check_values(found: Listing) -> None:
         )
 
 
-def _labels(ids: list[Id]) -> Integers:
+def _labels(ids: list[Id]) -> Ints:
     """The ids themselves, so that a user's variant sees them, if all are integers that fit."""
     if all(type(value) is int and abs(value) < 2**63 for value in ids):
         return np.array(ids, np.int64)
     return positions(ids, numbered(ids))
 
 
-def _rows_by_photo(photo_of: Integers, count: int) -> list[Integers]:
+def _rows_by_photo(photo_of: Ints, count: int) -> list[Ints]:
     order = np.argsort(photo_of, kind="stable")
     bounds = np.searchsorted(photo_of[order], np.arange(count + 1))
     return [order[start:stop] for start, stop in pairwise(bounds)]
 
 
-def _images(found: Listing, labels: Integers, groups: list[Integers]) -> list[Image]:
+def _images(found: Listing, labels: Ints, groups: list[Ints]) -> list[Candidates]:
     scores = found.values.astype(found.corners.dtype)
-    return [Image(found.corners[rows], scores[rows], labels[rows]) for rows in groups]
+    return [Candidates(found.corners[rows], scores[rows], labels[rows]) for rows in groups]
 
 
-def _scaled(listing: Listing, photo_of: Integers, photos: list[Photo], other: str) -> Listing:
+def _scaled(listing: Listing, photo_of: Ints, photos: list[Photo], other: str) -> Listing:
     """A YOLO listing in pixels. `photo_of` gives each box's position in `photos`."""
     sizes = np.array([photo.size or (0, 0) for photo in photos], np.float64).reshape(-1, 2)[
         photo_of
@@ -61,7 +61,7 @@ def _scaled(listing: Listing, photo_of: Integers, photos: list[Photo], other: st
     return listing._replace(xywh=xywh, corners=to_corners(xywh).astype(np.float32))
 
 
-def _truth_in_pixels(truth: Listing, found: Listing, photo_of: Integers) -> Listing:
+def _truth_in_pixels(truth: Listing, found: Listing, photo_of: Ints) -> Listing:
     """With the detections' sizes. An image without detections may have any size."""
     photos = [photo._replace(size=(1, 1)) for photo in truth.photos]
     for row in np.unique(photo_of, return_index=True)[1]:
@@ -69,7 +69,7 @@ def _truth_in_pixels(truth: Listing, found: Listing, photo_of: Integers) -> List
     return _scaled(truth, truth.photo_of, photos, "the detections give")
 
 
-def _annotations(truth: Listing, labels: Integers) -> list[Truth]:
+def _annotations(truth: Listing, labels: Ints) -> list[Truth]:
     annotated = []
     for photo, rows in zip(
         truth.photos, _rows_by_photo(truth.photo_of, len(truth.photos)), strict=True
@@ -110,7 +110,7 @@ def _paired(path: Path, found: Listing, truth_path: Path, notices: list[str]) ->
             groups = others[0]
             notices.append("Images are matched by file name, which fits the boxes better than ids.")
     scores = found.values.astype(np.float64)
-    originals = [Results(found.xywh[rows], scores[rows], found_labels[rows]) for rows in groups]
+    originals = [Scored(found.xywh[rows], scores[rows], found_labels[rows]) for rows in groups]
     return Dataset(_images(found, found_labels, groups), originals, annotated)
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastnms.compare.images import Floats, Integers
+from fastnms.compare.images import Floats, Ints
 
 Id: TypeAlias = int | float | str
 
@@ -33,8 +33,8 @@ class Listing(NamedTuple):
     format: Literal["coco", "npz", "yolo"]
     photos: list[Photo]
     categories: list[Category]
-    photo_of: Integers  # positions in `photos`
-    category_of: Integers  # positions in `categories`
+    photo_of: Ints  # positions in `photos`
+    category_of: Ints  # positions in `categories`
     corners: Floats  # xyxy, in the dtype that NMS is to run in
     xywh: Floats  # in float64
     values: Floats  # the scores of detections, or the `iscrowd` of annotations
@@ -47,7 +47,7 @@ def numbered(ids: Iterable[Id]) -> dict[Id, int]:
     return {value: number for number, value in enumerate(ordered)}
 
 
-def positions(ids: Iterable[Id], numbers: dict[Id, int]) -> Integers:
+def positions(ids: Iterable[Id], numbers: dict[Id, int]) -> Ints:
     return np.array([numbers[value] for value in ids], np.int64)
 
 

@@ -8,7 +8,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from fastnms.compare.files.listing import Category, Listing, Photo
-from fastnms.compare.images import Image, as_image, to_xywh
+from fastnms.compare.images import Candidates, as_image, to_xywh
 
 
 def _load(path: Path, *keys: str) -> dict[str, np.ndarray[Any, np.dtype[np.generic]]]:
@@ -20,7 +20,7 @@ def _load(path: Path, *keys: str) -> dict[str, np.ndarray[Any, np.dtype[np.gener
         raise ValueError(f"not a complete .npz file ({error})") from error
 
 
-def read_boxes(path: Path, is_truth: bool) -> tuple[Image, list[int]]:
+def read_boxes(path: Path, is_truth: bool) -> tuple[Candidates, list[int]]:
     """All boxes, and the offsets of the images. Truth has `iscrowd` in place of scores."""
     key = "iscrowd" if is_truth else "scores"
     arrays = _load(path, *{"boxes", "scores", "labels", "offsets", key})

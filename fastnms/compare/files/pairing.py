@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastnms.compare.files.listing import Id, Listing, Photo, numbered, span
-from fastnms.compare.images import Integers
+from fastnms.compare.images import Ints
 
 
-def _per_box(found: Listing, of_box: Integers, answers: Sequence[int | str]) -> Integers:
+def _per_box(found: Listing, of_box: Ints, answers: Sequence[int | str]) -> Ints:
     """Spread an answer per photo or category over its boxes. A text says why there is none."""
     numbers = np.array([-1 if isinstance(a, str) else a for a in answers], np.int64)[of_box]
     if (numbers < 0).any():
@@ -17,7 +17,7 @@ def _per_box(found: Listing, of_box: Integers, answers: Sequence[int | str]) -> 
     return numbers
 
 
-def _photos_by_id(found: Listing, truth: Listing) -> Integers:
+def _photos_by_id(found: Listing, truth: Listing) -> Ints:
     numbers = numbered(photo.id for photo in truth.photos)
     known = f"whose ids {span(numbers)}"
     if stems := [photo.stem for photo in truth.photos if photo.stem]:
@@ -41,7 +41,7 @@ def _stems(photos: list[Photo]) -> dict[Id, int | str]:
     return numbers
 
 
-def _photos_by_name(found: Listing, truth: Listing) -> Integers:
+def _photos_by_name(found: Listing, truth: Listing) -> Ints:
     numbers = _stems(truth.photos)
     known = f"whose file stems {span(photo.stem for photo in truth.photos if photo.stem)}"
     answers = [
@@ -61,7 +61,7 @@ def with_background(found: Listing, truth: Listing) -> Listing:
     return truth._replace(photos=truth.photos + added)
 
 
-def photo_readings(found: Listing, truth: Listing) -> list[Integers]:
+def photo_readings(found: Listing, truth: Listing) -> list[Ints]:
     """Each way, by id and by file name, in which all boxes have an image in the truth."""
     both_named = all(photo.stem for photo in found.photos + truth.photos)
     if "yolo" in (found.format, truth.format) or (both_named and truth.format == "npz"):

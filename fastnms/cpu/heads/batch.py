@@ -61,7 +61,7 @@ from fastnms.cpu.support.calls import (
 )
 from fastnms.cpu.support.scheduler import draw, enlist, helpers_for, shared
 from fastnms.cpu.support.sorting import id_of, rank_bytes
-from fastnms.rules import MAX_CANDIDATES, PROBABILITY_SLACK, BoxFormat, Codings, Options, Selection
+from fastnms.rules import MAX_CANDIDATES, PROBABILITY_SLACK, BoxFormat, Codings, Options
 
 _ROTATED = BoxFormat.CXCYWHA.value
 _SCORES_PER_BOX = 300  # reading this many scores takes as long as greedy NMS does for one box
@@ -85,19 +85,18 @@ class _Batch(NamedTuple):
     heads: Span[_Head]
     found: Span[_Found]
     options: Options
-    selection: Selection
     drawn: Integers
     call: Call
 
 
 @inline
 def find_candidates(
-    python: Interpreter, heads: PyObject, options: Options, selection: Selection, codings: Codings
+    python: Interpreter, heads: PyObject, options: Options, codings: Codings
 ) -> PyObject:
     """Return an image for each head, or None if a value is refused. There is at least one."""
     call, drawn, count = stack(np.int64, CALL), stack(np.int64, 1), PyTuple_Size(heads)
     begin(call)
-    head = _read_head(python, PyTuple_GetItem(heads, 0), selection, codings)
+    head = _read_head(python, PyTuple_GetItem(heads, 0), options, codings)
     if not _is_ready(head, options):  # the others of a batch are views of the same arrays
         return py_none()
     memory = allocate_for(call, 1024 * count)
@@ -107,14 +106,14 @@ def find_candidates(
     all_heads, arena = take(memory, head, count)
     found, _ = take(arena, nothing, count)
     for number in range(count):
-        all_heads[number] = _read_head(python, PyTuple_GetItem(heads, number), selection, codings)
+        all_heads[number] = _read_head(python, PyTuple_GetItem(heads, number), options, codings)
         found[number] = replace(nothing, "memory", span_at(0, np.uint8, 0))
 
     rows, classes, _ = head.scores.array.shape
     work, drawn[0] = rows * max(classes, LANES) // _SCORES_PER_BOX * count * (count > 1), 0
     enlist(python, call, work)
     release_gil(call)
-    batch = _Batch(all_heads, found, options, selection, drawn, call)
+    batch = _Batch(all_heads, found, options, drawn, call)
     _share_heads(call, min(helpers_for(call, work), count - 1), batch, part(memory, 0, 1))
     acquire_gil(call)
 
@@ -129,13 +128,11 @@ def find_candidates(
 
 
 @kernel
-def _read_head(
-    python: Interpreter, arrays: PyObject, selection: Selection, codings: Codings
-) -> _Head:
+def _read_head(python: Interpreter, arrays: PyObject, options: Options, codings: Codings) -> _Head:
     return _Head(
         Stored(array_in(python, arrays, 0), codings.boxes, False),
-        Stored(array_in(python, arrays, 1), codings.scores, selection.logits),
-        Stored(array_in(python, arrays, 2), codings.objectness, selection.logits),
+        Stored(array_in(python, arrays, 1), codings.scores, options.logits),
+        Stored(array_in(python, arrays, 2), codings.objectness, options.logits),
         array_in(python, arrays, 3),
     )
 
@@ -193,7 +190,7 @@ def _search(batch: _Batch, number: int) -> None:
         objectness, arena = take(arena, like, rows + LANES)
         count = find_hits(_matrix_of(head, batch, objectness), found.hits)
         if count <= min(room, MAX_CANDIDATES):
-            chosen = choose(found.hits, count, batch.selection.max_candidates, batch.call, arena)
+            chosen = choose(found.hits, count, batch.options.max_candidates, batch.call, arena)
             batch.found[number] = replace(found, "chosen", chosen)
             return
         release(memory)
@@ -231,7 +228,7 @@ def _matrix_of(head: _Head, batch: _Batch, objectness: Reals) -> Matrix:
         scores=head.scores,
         by_class=by_class,
         background=background,
-        multi_label=batch.selection.multi_label,
+        multi_label=batch.options.multi_label,
         threshold=threshold,
         sound=sound,
         has_objectness=has_objectness,

@@ -1,11 +1,10 @@
 """Reads boxes and scores, judges them, and measures overlaps with the shared formulas."""
 
-import math
 from typing import NamedTuple
 
 from fastnms.cuda.kernels.block import device
 from fastnms.cuda.views import Pointer
-from fastnms.rules import formulas
+from fastnms.rules import PROBABILITY_SLACK, checks, formulas
 from fastnms.rules.compiling import chooser, compiled
 from fastnms.rules.formulas import Box, Constants, Real
 from fastnms.rules.metrics import METRICS
@@ -16,6 +15,9 @@ SOUND, INVERTED, BAD = range(3)  # the flaw of a candidate
 _to_corners = compiled(formulas.to_corners, device)
 _inverted = compiled(formulas.inverted, device)
 _intersection = compiled(formulas.intersection, device)
+_is_sound_score = compiled(checks.is_sound_score, device)
+_is_probability = compiled(checks.is_probability, device)
+_is_within_limit = compiled(checks.is_within_limit, device)
 _metric = chooser([metric.formula for metric in METRICS.values()], device)
 
 
@@ -24,7 +26,8 @@ class Settings(NamedTuple):
 
     box_format: int
     metric: int
-    multiplies_scores: bool
+    lowest_score: Real
+    highest_score: Real
     pixel_offset: Real
     iou_threshold: Real
     score_threshold: Real
@@ -46,9 +49,14 @@ def real(value: Real, settings: Settings) -> Real:
 
 @device
 def is_bad(score: Real, settings: Settings) -> bool:
-    if not settings.multiplies_scores:
-        return math.isnan(score)
-    return not (score >= real(0, settings) and math.isfinite(score))
+    return not _is_sound_score(score, settings.lowest_score, settings.highest_score)
+
+
+@device
+def as_probability(value: Real, settings: Settings) -> tuple[Real, bool]:
+    """The value, lifted to 0, and whether it is clearly no probability."""
+    sound = _is_probability(value, real(PROBABILITY_SLACK, settings), real(1, settings))
+    return max(real(0, settings), value), not sound
 
 
 @device
@@ -74,7 +82,8 @@ def read_box(data: Pointer[Real], start: int, step: int, settings: Settings) -> 
     corners = x1, y1, x2, y2 = _to_corners(values, settings.box_format, real(0.5, settings))
     area = _intersection(corners, corners, offset, zero)
     box = x1, y1, x2, y2, area if area > zero else real(1, settings)
-    if not (abs(x1) <= limit and abs(y1) <= limit and abs(x2) <= limit and abs(y2) <= limit):
+    low_fits = _is_within_limit(x1, limit) and _is_within_limit(y1, limit)
+    if not (low_fits and _is_within_limit(x2, limit) and _is_within_limit(y2, limit)):
         return box, BAD
     return box, INVERTED if _inverted(corners, offset, zero) else SOUND
 

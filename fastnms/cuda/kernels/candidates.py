@@ -9,7 +9,12 @@ from fastnms.cuda.kernels.boxes import BAD, Settings, is_bad, passes, read_box, 
 from fastnms.cuda.kernels.table import DROPPED, FILTERED, LIVE, Table, put_box
 from fastnms.cuda.launcher import kernel
 from fastnms.cuda.views import Strided
+from fastnms.rules import checks
+from fastnms.rules.compiling import compiled
 from fastnms.rules.formulas import Real
+
+_fits_int64 = compiled(checks.fits_int64, device)
+_is_whole_label = compiled(checks.is_whole_label, device)
 
 
 class Source(NamedTuple):
@@ -19,7 +24,7 @@ class Source(NamedTuple):
     scores: Strided
     labels: Strided
     labelled: bool
-    label_bound: Real  # 2**63 as a float if the labels are floats, or else 0
+    label_bound: Real  # `checks.LABEL_BOUND` if the labels are floats, or else 0
 
 
 class Slots(NamedTuple):
@@ -58,6 +63,7 @@ def _read_label(source: Source, row: int) -> tuple[int, bool]:
         return int64(0), True
     bound = source.label_bound
     value = type(bound)(source.labels.data[row * source.labels.steps[0]])
-    if bound != type(bound)(0) and not -bound <= value < bound:
-        return int64(0), False
-    return int64(value), type(bound)(int64(value)) == value
+    if bound == type(bound)(0):
+        return int64(value), True
+    label = int64(value) if _fits_int64(value, bound) else int64(0)
+    return label, _is_whole_label(value, type(bound)(label), bound)

@@ -6,13 +6,13 @@ from numba import cuda
 
 from fastnms.cuda.kernels.block import device
 from fastnms.cuda.launcher import kernel
-from fastnms.cuda.views import Pointer, Shape, Strided
+from fastnms.cuda.views import Axes, Pointer, Strided
 from fastnms.rules.formulas import Real
 
 
 @kernel()
 def dequantize(
-    values: Strided, shape: Shape, zero_point: Real, scale: Real, out: Pointer[Real]
+    values: Strided, shape: Axes, zero_point: Real, scale: Real, out: Pointer[Real]
 ) -> None:
     """`zero_point` has the dtype in which to subtract, and `scale` is float32."""
     for index in range(cuda.grid(1), size_of(shape), cuda.gridsize(1)):
@@ -21,7 +21,7 @@ def dequantize(
 
 
 @kernel()
-def sigmoid(logits: Strided, shape: Shape, one: Real, out: Pointer[Real]) -> None:
+def sigmoid(logits: Strided, shape: Axes, one: Real, out: Pointer[Real]) -> None:
     """`one` is 1 in the working dtype."""
     for index in range(cuda.grid(1), size_of(shape), cuda.gridsize(1)):
         logit = type(one)(logits.data[offset_of(index, shape, logits.steps)])
@@ -29,7 +29,7 @@ def sigmoid(logits: Strided, shape: Shape, one: Real, out: Pointer[Real]) -> Non
 
 
 @device
-def size_of(shape: Shape) -> int:
+def size_of(shape: Axes) -> int:
     size = 1
     for length in shape:
         size *= length
@@ -37,7 +37,7 @@ def size_of(shape: Shape) -> int:
 
 
 @device
-def offset_of(index: int, shape: Shape, steps: Shape) -> int:
+def offset_of(index: int, shape: Axes, steps: Axes) -> int:
     """Of the element that has this index in C order. Steps beyond `shape` are ignored."""
     offset = 0
     for axis in range(len(shape) - 1, -1, -1):

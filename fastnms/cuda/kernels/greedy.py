@@ -111,7 +111,7 @@ def _settle(window: Window, kept: Pointer[int], column: int, own: int, free: boo
         if not count_votes(changed):
             return keep
         if changed:
-            cuda.atomic.xor(kept, column // WORD, uint32(1 << column % WORD))
+            cuda.atomic.xor(kept, column // WORD, uint32(1 << (column % WORD)))
         cuda.syncthreads()
         verdict = free and not _is_hit(window, kept, column, own, column // WORD + 1)
         keep, changed = verdict, verdict != keep

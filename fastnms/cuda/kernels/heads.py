@@ -14,6 +14,7 @@ from fastnms.cuda.kernels.boxes import (
     BAD,
     Floors,
     Settings,
+    as_probability,
     is_above_floor,
     is_bad,
     passes,
@@ -23,8 +24,7 @@ from fastnms.cuda.kernels.boxes import (
 from fastnms.cuda.kernels.table import FILTERED, LIVE, Table, put_box
 from fastnms.cuda.launcher import kernel
 from fastnms.cuda.sizes import THREADS
-from fastnms.cuda.views import Pointer, Shape, Strided
-from fastnms.rules import PROBABILITY_SLACK
+from fastnms.cuda.views import Axes, Pointer, Strided
 from fastnms.rules.formulas import Real
 
 BAD_SCORES = -1  # instead of a strip's count
@@ -38,7 +38,7 @@ class Matrix(NamedTuple):
     weighted: bool  # whether there is objectness
     multi_label: bool
     floors: Floors
-    shape: Shape  # images, rows, classes
+    shape: Axes  # images, rows, classes
 
 
 class _Row(NamedTuple):
@@ -106,7 +106,7 @@ def _score(
     score = real(data[image * steps[0] + row * steps[1] + label * steps[2]], settings)
     if not matrix.weighted:
         return score, is_bad(score, settings)
-    score, bad_score = _probability(score, settings)
+    score, bad_score = as_probability(score, settings)
     weight, bad_weight = _objectness(matrix, image, row, settings)
     return score * weight, bad_score or bad_weight
 
@@ -114,14 +114,7 @@ def _score(
 @device
 def _objectness(matrix: Matrix, image: int, row: int, settings: Settings) -> tuple[Real, bool]:
     data, steps = matrix.objectness
-    return _probability(real(data[image * steps[0] + row * steps[1]], settings), settings)
-
-
-@device
-def _probability(value: Real, settings: Settings) -> tuple[Real, bool]:
-    """The value, lifted to 0, and whether it is clearly no probability."""
-    lowest, highest = real(-PROBABILITY_SLACK, settings), real(1 + PROBABILITY_SLACK, settings)
-    return max(real(0, settings), value), not lowest <= value <= highest
+    return as_probability(real(data[image * steps[0] + row * steps[1]], settings), settings)
 
 
 @device

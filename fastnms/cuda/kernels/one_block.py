@@ -19,6 +19,7 @@ from fastnms.cuda.sizes import TILE, WORD
 from fastnms.cuda.views import Pointer
 
 _WORDS = TILE // WORD
+_FRACTION_BITS, _EXPONENT_BIAS = 23, 127  # of a float32
 
 
 @kernel(blocks=1, threads=TILE)
@@ -53,7 +54,7 @@ def _victims_in_word(table: Table, keys: Keys, count: int, settings: Settings) -
     box, bits, other = box_in(table, slot_at(keys, rank)), 0, rank + 1
     while other < count and other % WORD:
         if suppresses(box, box_in(table, slot_at(keys, other)), settings):
-            bits |= 1 << other % WORD
+            bits |= 1 << (other % WORD)
         other = unsigned(other + 1)
     return bits
 
@@ -84,7 +85,7 @@ def _sweep(
         while rivals:
             rival = unsigned(base + _lowest_bit(rivals))
             if suppresses(box_in(table, slot_at(keys, rival)), box, settings):
-                cuda.atomic.xor(dropped, rank // WORD, uint32(1 << rank % WORD))
+                cuda.atomic.xor(dropped, rank // WORD, uint32(1 << (rank % WORD)))
                 table.states[slot], start = DROPPED, rank
                 break
             rivals &= (rivals - 1) & ~victims[rival]
@@ -93,4 +94,5 @@ def _sweep(
 @device
 def _lowest_bit(word: int) -> int:
     """Its position, which is the exponent of that bit as a float."""
-    return unsigned(int64(np.float32(uint32(word & -word)).view(np.int32)) >> 23) - 127
+    as_float = np.float32(uint32(word & -word))
+    return unsigned(int64(as_float.view(np.int32)) >> _FRACTION_BITS) - _EXPONENT_BIAS

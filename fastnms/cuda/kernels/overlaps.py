@@ -9,7 +9,7 @@ from fastnms.cuda.kernels.decoding import offset_of, size_of
 from fastnms.cuda.kernels.results import report
 from fastnms.cuda.launcher import kernel
 from fastnms.cuda.sizes import THREADS
-from fastnms.cuda.views import Pointer, Shape, Strided
+from fastnms.cuda.views import Axes, Pointer, Strided
 from fastnms.rules.formulas import Box, Real
 
 
@@ -17,7 +17,7 @@ from fastnms.rules.formulas import Box, Real
 def pairwise(
     first: Strided,
     second: Strided,
-    shape: Shape,
+    shape: Axes,
     settings: Settings,
     matrix: Pointer[Real],
     reports: Pointer[int],
@@ -37,16 +37,14 @@ def pairwise(
 
 
 @device
-def _read(
-    boxes: Strided, batch: Shape, image: int, row: int, settings: Settings
-) -> tuple[Box, int]:
+def _read(boxes: Strided, batch: Axes, image: int, row: int, settings: Settings) -> tuple[Box, int]:
     data, steps = boxes
     return read_box(data, offset_of(image, batch, steps) + row * steps[-2], steps[-1], settings)
 
 
 @device
 def _count_flaws(
-    boxes: Strided, batch: Shape, image: int, count: int, settings: Settings
+    boxes: Strided, batch: Axes, image: int, count: int, settings: Settings
 ) -> tuple[int, int, int]:
     """This thread's share of a report."""
     seen = inverted = bad = 0

@@ -83,7 +83,7 @@ def decay(table: Table, keys: Keys, count: int, soft: Soft, settings: Settings) 
             if not count_votes(has_room and results < soft.max_output):
                 break
             pick = least(board, best)[1]
-            taken, results = pick >> 1, results + (pick & 1)
+            taken, results = pick // 2, results + pick % 2
 
 
 @device

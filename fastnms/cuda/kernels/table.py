@@ -19,6 +19,7 @@ Key: TypeAlias = tuple[int, int, int, int]
 Keys: TypeAlias = Pointer[int]  # KEY_FIELDS values for each rank
 
 KEY_FIELDS = 4
+_DEAD = 1  # the lowest bit of a key's first field
 FILTERED, LIVE, DROPPED = range(3)  # the state of a slot; one that is filtered is no candidate
 FIRST, LAST = -(2**63) + 1, 2**63 - 1  # beyond every code and every slot
 
@@ -62,7 +63,7 @@ def score_code(score: Real) -> int:
 def key_for(table: Table, slot: int, by_label: bool) -> Key:
     image, zero = 2 * int64(table.images[slot]), int64(0)
     if table.states[slot] != LIVE:
-        return image + 1, zero, zero, int64(slot)
+        return image + _DEAD, zero, zero, int64(slot)
     label = table.labels[slot] if by_label else zero
     return image, label, score_code(table.scores[slot]), int64(slot)
 
@@ -87,7 +88,7 @@ def slot_at(keys: Keys, rank: int) -> int:
 @device
 def was_live(keys: Keys, rank: int) -> bool:
     """Whether the slot was live when the keys were made."""
-    return keys[KEY_FIELDS * unsigned(rank)] & 1 == 0
+    return (keys[KEY_FIELDS * unsigned(rank)] & _DEAD) == 0
 
 
 @device
@@ -100,7 +101,7 @@ def same_group(keys: Keys, first: int, second: int) -> bool:
 def search(keys: Keys, start: int, stop: int, key: Key) -> int:
     """The first rank of a sorted stretch whose key is not below `key`, or else `stop`."""
     while start < stop:
-        middle = (start + stop) >> 1
+        middle = (start + stop) // 2
         if key_at(keys, middle) < key:
             start = middle + 1
         else:

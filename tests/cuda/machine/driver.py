@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from cuda.bindings import driver as bindings
 
-import fastnms.cuda
-from fastnms.cuda import runtime
+from fastnms.cuda import availability, runtime
 
 SUCCESS = bindings.CUresult.CUDA_SUCCESS
 
@@ -122,8 +121,8 @@ def _attribute(name, address):
 
 def install():
     """Put this driver under the runtime."""
-    fastnms.cuda._find_lack = lambda: None
-    fastnms.cuda._lack_on = lambda device: None
+    availability._find_lack = lambda: None
+    availability._lack_on = lambda device: None
     runtime.driver = SimpleNamespace(
         cuPointerGetAttribute=_attribute,
         cuDevicePrimaryCtxRetain=lambda device: _retain(device, 1),

@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastnms.cuda.libraries import type_name
-from fastnms.facade.types import HostArray
+from fastnms.rules import HostArray
+
+
+def type_name(value: object) -> str:
+    """With its package, as in `pandas.DataFrame`."""
+    package, name = type(value).__module__.partition(".")[0], type(value).__name__
+    return name if package == "builtins" else f"{package}.{name}"
 
 
 def unwrapped(name: str, value: Any, array: HostArray) -> HostArray:

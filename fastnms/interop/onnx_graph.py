@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastnms.facade.options import make_options
-from fastnms.rules import MAX_CANDIDATES
+from fastnms.rules import MAX_CANDIDATES, Options
 from fastnms.rules.formulas import to_corners
 
 _MEANS_THE_SAME: dict[str, tuple[object, ...]] = {
@@ -20,11 +19,8 @@ _MEANS_THE_SAME: dict[str, tuple[object, ...]] = {
 }
 
 
-def record(name: str, arguments: dict[str, Any]) -> Tensor:
-    """`arguments` are those of the operator `name`."""
-    check(name, arguments)
-    limits = [arguments[key] for key in ("iou_threshold", "score_threshold")]
-    options = make_options("nms", None, *limits, None, arguments["box_format"], 0, "iou")
+def record(arguments: dict[str, Any], options: Options) -> Tensor:
+    """`arguments` are those of an operator, and have passed `check`."""
     labels = arguments.get("labels", arguments.get("idxs"))
 
     # This becomes TopK, which puts the lower index first among equals.
@@ -75,8 +71,6 @@ def check(name: str, arguments: dict[str, Any]) -> None:
     for key in "boxes", "scores":
         if arguments[key].dtype not in (torch.float32, torch.float16, torch.bfloat16):
             raise refuse(f"{key} of dtype {arguments[key].dtype}")
-    if isinstance(cap := arguments["max_output"], int):
-        make_options("nms", None, 0, None, cap, "xyxy", 0, "iou")
 
 
 def _exported_node(inputs: tuple[Tensor, ...]) -> Tensor:

@@ -1,0 +1,1 @@
+"""Other libraries: their arrays, torch's tracers, and ONNX."""
