@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastnms.compare.images import Image
+from fastnms.compare.images import Candidates
 from fastnms.compare.workload import read_workload
 
 DATA = Path(__file__).parent / "data"
@@ -50,10 +50,10 @@ def region(count, place=0):
     whole = mosaic()
     if count <= len(whole.scores):
         rows = np.sort(_nearest_first(place)[:count])
-        return Image(*(array[rows] for array in whole))
+        return Candidates(*(array[rows] for array in whole))
     copy, rows = np.divmod(np.arange(count), len(whole.scores))
     shifts = np.column_stack(np.divmod(copy, 3) * 2).astype(np.float32) * np.ptp(whole.boxes)
-    return Image(whole.boxes[rows] + shifts, whole.scores[rows], whole.labels[rows])
+    return Candidates(whole.boxes[rows] + shifts, whole.scores[rows], whole.labels[rows])
 
 
 def how_many(count):

@@ -58,8 +58,9 @@ def _refuse(*_: object) -> None:
     """In place of a kernel, for a dtype that needs converting."""
 
 
-def _uniform(name: str, entry: Callable[..., Any], plain: Codings = Codings()) -> _Compiled:  # noqa: B008
+def _uniform(name: str, entry: Callable[..., Any]) -> _Compiled:
     """Three entries take their arguments in another form than the rest."""
+    plain = Codings()
     forms: dict[str, _Compiled] = {
         "run_pairwise": lambda p, sets, o, x: (found := entry(p, sets[0], o, x)) and (found,),
         "run_fusion": lambda p, images, o, _: entry(p, images[:-1], o, images[-1]),
@@ -85,7 +86,9 @@ _DETECTIONS = Output.DETECTIONS.value
 
 def attempt_images(images: Images, options: Options, _: None) -> Found:
     boxes, scores, _ = images[0]
-    if type(scores) is not ndarray or (dtype := scores.dtype) != boxes.dtype:
+    dtype = boxes.dtype
+    # Dtypes that are equal are nearly always the same object, which is quicker to see.
+    if type(scores) is not ndarray or (scores.dtype is not dtype and scores.dtype != dtype):
         return None
     if options.shape is None:
         return _METHODS[options.method][dtype](PYTHON, images, options, None)
@@ -145,9 +148,11 @@ def _linked(shape: str | None, context: int = 0, tally: int = 0) -> tuple[int, .
 def attempt_models(models: Images, options: Options, weights: HostArray | None) -> Found:
     dtype = models[0][0].dtype
     for boxes, scores, _ in models:
-        if not (type(boxes) is type(scores) is ndarray and boxes.dtype == scores.dtype == dtype):
+        if type(boxes) is not ndarray or type(scores) is not ndarray:
             return None
-    return fuse(models, options, weights)
+        if not (boxes.dtype is scores.dtype is dtype or boxes.dtype == scores.dtype == dtype):
+            return None
+    return _FUSION[dtype](PYTHON, (*models, (weights,)), options, None)
 
 
 def fuse(models: Sequence[Image], options: Options, weights: HostArray | None) -> Found:
@@ -218,9 +223,10 @@ def _cap_classes(kernel: _Compiled, image: Image, options: Options, classes: int
 
 def attempt_pair(sets: Images, options: Options, _: None) -> Found:
     first, second, _ = sets[0]
-    if type(second) is not ndarray or (dtype := first.dtype) != second.dtype or options.shape:
+    dtype = first.dtype
+    if type(second) is not ndarray or (second.dtype is not dtype and second.dtype != dtype):
         return None
-    return _PAIRWISE[dtype](PYTHON, sets, options, None)
+    return None if options.shape else _PAIRWISE[dtype](PYTHON, sets, options, None)
 
 
 def pairwise(first: HostArray, second: HostArray, options: Options, dtype: Dtype) -> Found:

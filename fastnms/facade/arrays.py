@@ -122,8 +122,8 @@ def take_labels(backend: Host, name: str, value: object, count: int) -> Array:
 
 def zipped(boxes: Any, scores: Any, labels: Any, unit: str) -> Images:
     """From sequences that hold an array per `unit`: an image, or a model."""
-    given = {"boxes": boxes, "scores": scores} | ({} if labels is None else {"labels": labels})
-    for name, sequence in given.items():
+    given = ("boxes", boxes), ("scores", scores), ("labels", labels)
+    for name, sequence in given[:2] if labels is None else given:
         if type(sequence) is not list and (
             isinstance(sequence, str | Mapping | Set) or not hasattr(sequence, "__len__")
         ):

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
-from typing import TYPE_CHECKING, Any, cast, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from numpy import ndarray
 
@@ -191,7 +191,7 @@ def multiclass_nms(
         pixel_offset,
         metric,
         iou_threshold,
-        cast("float | None", score_threshold),
+        score_threshold,  # type: ignore[arg-type]  # it is no array by now
         max_output,
         method,
         sigma,

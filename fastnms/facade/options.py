@@ -128,7 +128,7 @@ def _remembered(check: Callable[Given, Options]) -> Callable[Given, Options]:
             return cached(*given, **named) if named else cached(*given)
         except TypeError:  # as for arrays of rank 0, which may change, and are read anew each time
             pass
-        return uncached(*map(_plain, given), **{key: _plain(named[key]) for key in named})
+        return uncached(*map(_plain, given), **{key: _plain(one) for key, one in named.items()})
 
     return make
 

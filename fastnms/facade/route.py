@@ -18,7 +18,7 @@ from fastnms.interop.devices import library_of
 from fastnms.interop.tracing import refuse_proxy, refuse_tracing
 from fastnms.rules import Array, Images, Options, Results
 
-_DEVICES = dict.fromkeys([None, "cpu", "cuda"])
+_DEVICES = {None: None, "cpu": "cpu", "cuda": "cuda"}
 
 
 def route(
@@ -28,16 +28,13 @@ def route(
 
     `extras` is whatever else the task takes. Results are of the caller's kind.
     """
-    if device is not None:
-        choose("device", device, _DEVICES)
-    if images and device != "cuda":
+    if (device is None or choose("device", device, _DEVICES) == "cpu") and images:
         if type(images[0][0]) is ndarray:
             if found := task.quick(images, options, extras):
                 return found
         elif arrays := tensors.shared_with_numpy(images):
-            found = task.quick(arrays, options, extras) or _run(
-                task, NUMPY, arrays, options, extras
-            )
+            found = task.quick(arrays, options, extras)
+            found = found or _carefully(task, NUMPY, arrays, options, extras)
             return _given_back(found, tensors.giver(images[0][0]))
 
     host, sources, on_host = _whereabouts(images)
@@ -48,15 +45,17 @@ def route(
         )
     if device == "cuda" or (device is None and sources):
         try:
-            return _run(task, Gpu(sources, options, host.give), images, options, extras)
+            return _carefully(task, Gpu(sources, options, host.give), images, options, extras)
         except Declined as reason:
             if device == "cuda" and not isinstance(reason, TooLong):
                 raise
             _log_once(reason.args[0])
-    return _run(task, Host(sources[0].from_numpy) if sources else host, images, options, extras)
+    if sources:
+        host = Host(sources[0].from_numpy)
+    return _carefully(task, host, images, options, extras)
 
 
-def _run(
+def _carefully(
     task: Task, backend: Host, images: Images, options: Options, extras: object
 ) -> Sequence[Results]:
     found = task.careful(backend, images, options, extras)
