@@ -8,6 +8,7 @@ import numpy as np
 import fastnms
 from fastnms.compare.errors import about
 from fastnms.facade.backends import NUMPY
+from fastnms.rules import checks
 
 ArrayLike: TypeAlias = Any  # an array or a tensor on any device, or nested lists
 Numbers: TypeAlias = np.ndarray[Any, np.dtype[np.floating | np.integer]]
@@ -74,11 +75,13 @@ def _per_box(name: str, value: ArrayLike, count: int) -> Numbers:
 
 
 def _whole(labels: Numbers) -> Ints:
+    if labels.dtype.kind in "iu":
+        return cast(Ints, labels)
     with np.errstate(invalid="ignore"):
-        dtype = labels.dtype if labels.dtype.kind in "iu" else np.dtype(np.int64)
-        whole = cast(Ints, labels.astype(dtype, copy=False))
-    if (wrong := whole != labels).any():
-        row = wrong.argmax()
+        whole = labels.astype(np.int64)
+        sound = checks.is_whole_label(labels, whole, np.float64(checks.LABEL_BOUND))
+    if not sound.all():
+        row = sound.argmin()
         raise ValueError(f"labels must hold whole numbers, but row {row} is {labels[row]}")
     return whole
 

@@ -4,6 +4,7 @@ Importing this module imports torch and registers them. Eager calls never come h
 """
 
 from collections.abc import Callable
+from functools import partial
 from inspect import signature
 from numbers import Integral, Real
 from typing import Any
@@ -165,18 +166,10 @@ def _overlaps(boxes1: Tensor, boxes2: Tensor, box_format: Any, **_: Any) -> Tens
     return torch.empty(shape, dtype=dtype, device=_device(boxes1, boxes2))
 
 
-def _nms(boxes: Tensor, scores: Tensor, labels: Any, device: Any, **named: Any) -> Results:
-    return route(ONE_IMAGE, ((boxes, scores, labels),), make_options("nms", **named), device)[0]
-
-
-def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Any, device: Any, **named: Any) -> Results:
-    options = make_options("nms", **named)
-    return route(ONE_IMAGE_WITH_IDXS, ((boxes, scores, idxs),), options, device)[0]
-
-
-def _soft_nms(boxes: Tensor, scores: Tensor, labels: Any, device: Any, **named: Any) -> Results:
-    options = make_options("soft_nms", **named)
-    return route(ONE_IMAGE, ((boxes, scores, labels),), options, device)[0]
+def _suppress(function: str, boxes: Tensor, scores: Tensor, device: Any, **named: Any) -> Results:
+    task, key = (ONE_IMAGE_WITH_IDXS, "idxs") if "idxs" in named else (ONE_IMAGE, "labels")
+    image = boxes, scores, named.pop(key)
+    return route(task, (image,), make_options(function, **named), device)[0]
 
 
 def _box_iou(boxes1: Tensor, boxes2: Tensor, device: Any, **named: Any) -> Results:
@@ -191,7 +184,7 @@ def _box_iou(boxes1: Tensor, boxes2: Tensor, device: Any, **named: Any) -> Resul
     return (out,)
 
 
-_register("nms", _nms, "Tensor", _indices)
-_register("batched_nms", _batched_nms, "Tensor", _indices)
-_register("soft_nms", _soft_nms, "(Tensor, Tensor)", _indices_and_scores)
+_register("nms", partial(_suppress, "nms"), "Tensor", _indices)
+_register("batched_nms", partial(_suppress, "nms"), "Tensor", _indices)
+_register("soft_nms", partial(_suppress, "soft_nms"), "(Tensor, Tensor)", _indices_and_scores)
 _register("box_iou", _box_iou, "Tensor", _overlaps)

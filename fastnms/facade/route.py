@@ -28,15 +28,17 @@ def route(
 
     `extras` is whatever else the task takes. Results are of the caller's kind.
     """
+    # The quick try, on NumPy arrays or on those that share the memory of plain CPU tensors.
     if (device is None or choose("device", device, _DEVICES) == "cpu") and images:
         if type(images[0][0]) is ndarray:
             if found := task.quick(images, options, extras):
                 return found
-        elif arrays := tensors.shared_with_numpy(images):
+        elif shared := tensors.shared_with_numpy(images):
+            arrays, give = shared
             found = task.quick(arrays, options, extras)
-            found = found or _carefully(task, NUMPY, arrays, options, extras)
-            return _given_back(found, tensors.giver(images[0][0]))
+            return _given_back(found or _carefully(task, NUMPY, arrays, options, extras), give)
 
+    # The careful way, on a GPU if the arrays or `device` ask for one and it does not decline.
     host, sources, on_host = _whereabouts(images)
     if device is None and sources and on_host:
         raise ValueError(

@@ -34,10 +34,10 @@ def to_numpy(tensor: "Tensor") -> HostArray:
     return tensor.numpy(force=True)
 
 
-def shared_with_numpy(images: Images) -> Images | None:
-    """Plain CPU tensors as arrays on their memory, or None if the images hold anything else.
+def shared_with_numpy(images: Images) -> "tuple[Images, Callable[[HostArray], Tensor]] | None":
+    """Plain CPU tensors as arrays on their memory, and what makes a tensor of a result.
 
-    The caller has made sure that torch is not tracing.
+    None if the images hold anything else. The caller has made sure that torch is not tracing.
     """
     torch, first = sys.modules.get("torch"), images[0][0]
     if torch is None or type(first) is not torch.Tensor or not first.is_cpu:
@@ -50,7 +50,7 @@ def shared_with_numpy(images: Images) -> Images | None:
             )
     except (AttributeError, RuntimeError, TypeError):  # one is no tensor, or NumPy cannot share it
         return None
-    return tuple(arrays)
+    return tuple(arrays), torch.from_numpy
 
 
 def has_float64(device: "Device") -> bool:

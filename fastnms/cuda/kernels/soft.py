@@ -83,7 +83,8 @@ def decay(table: Table, keys: Keys, count: int, soft: Soft, settings: Settings) 
             if not count_votes(has_room and results < soft.max_output):
                 break
             pick = least(board, best)[1]
-            taken, results = pick // 2, results + pick % 2
+            taken, is_result = pick >> 1, pick & 1  # as `_apply_pick` has packed them
+            results += is_result
 
 
 @device

@@ -101,7 +101,7 @@ def same_group(keys: Keys, first: int, second: int) -> bool:
 def search(keys: Keys, start: int, stop: int, key: Key) -> int:
     """The first rank of a sorted stretch whose key is not below `key`, or else `stop`."""
     while start < stop:
-        middle = (start + stop) // 2
+        middle = (start + stop) >> 1  # `// 2` would also handle negative sums, at a cost
         if key_at(keys, middle) < key:
             start = middle + 1
         else:

@@ -86,7 +86,7 @@ def torch():
     gpu = torch.device("cuda", DEVICE)
 
     class OnGpu(torch.Tensor):
-        is_cuda, device = True, gpu
+        is_cpu, is_cuda, device = False, True, gpu
 
         def int_repr(self):
             return super().int_repr().to(gpu)
