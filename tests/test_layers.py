@@ -19,7 +19,8 @@ def test_importing_the_package_loads_only_numpy_and_light_modules_of_its_own():
     heavy = (
         "compare",
         "tools",
-        "cpu.compiler",
+        "cpu.lang",
+        "cpu.toolchain",
         "cpu.entries",
         "build",
         "cuda.kernels",

@@ -13,7 +13,7 @@ from fastnms.build.platforms import Platform
 def features_of(platform: Platform, cpu: str) -> list[str] | None:
     """Its optional instruction sets, or None if LLVM knows no such CPU on this platform."""
     done = subprocess.run(
-        [sys.executable, "-m", "fastnms.cpu.compiler.target", platform.triple, cpu],
+        [sys.executable, "-m", "fastnms.cpu.toolchain.machine", platform.triple, cpu],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         capture_output=True,
         text=True,

@@ -7,23 +7,25 @@ from functools import partial
 from fastnms.build import cpus, linker, objects, workers
 from fastnms.build.platforms import Platform
 from fastnms.cpu import loader
-from fastnms.cpu.compiler.target import Target
+from fastnms.cpu.toolchain.machine import Machine
 
 _SETTINGS = {"NUMBA_BOUNDSCHECK": "0", "NUMBA_DISABLE_JIT": "0", "NUMBA_DEBUGINFO": "0"}
 
 
-def _compile(targets: Sequence[Target], names: Sequence[str]) -> list[linker.ObjectFile]:
+def _compile(machines: Sequence[Machine], names: Sequence[str]) -> list[linker.ObjectFile]:
     with loader.using_numba():
-        return objects.kernels(names, targets)
+        return objects.kernels(names, machines)
 
 
-def build(platforms: Sequence[Platform], jobs: int) -> list[linker.Library]:
+def build(
+    platforms: Sequence[Platform], jobs: int, keep_symbols: bool = False
+) -> list[linker.Extension]:
     """A library for each platform, with the kernels for each of its CPUs."""
     for platform in platforms:
         linker.require(platform)  # first, for it fails soonest
     names = loader.entry_names()
-    targets = [Target(platform.triple, cpu) for platform in platforms for cpu in platform.cpus]
-    cpu_names = ", ".join(dict.fromkeys(target.cpu for target in targets))
+    machines = [Machine(platform.triple, cpu) for platform in platforms for cpu in platform.cpus]
+    cpu_names = ", ".join(dict.fromkeys(machine.cpu for machine in machines))
     print(f"Compiling {len(names)} kernels for {cpu_names}", file=sys.stderr)
 
     # A process takes neighbouring entries, which have the most kernels in common.
@@ -31,15 +33,17 @@ def build(platforms: Sequence[Platform], jobs: int) -> list[linker.Library]:
     shares = [
         names[len(names) * job // jobs : len(names) * (job + 1) // jobs] for job in range(jobs)
     ]
-    results = workers.map_tasks(partial(_compile, targets), shares, jobs, _SETTINGS)
-    compiled = dict(zip(targets, zip(*results, strict=True), strict=True))
+    results = workers.map_tasks(partial(_compile, machines), shares, jobs, _SETTINGS)
+    compiled = dict(zip(machines, zip(*results, strict=True), strict=True))
 
     libraries = []
     for platform in platforms:
         features = {
-            Target(platform.triple, cpu): cpus.features_of(platform, cpu) or []
+            Machine(platform.triple, cpu): cpus.features_of(platform, cpu) or []
             for cpu in platform.cpus
         }
-        kernels = [file for target in features for file in compiled[target]]
-        libraries.append(linker.link(platform, [objects.start(names, features), *kernels]))
+        kernels = [file for machine in features for file in compiled[machine]]
+        libraries.append(
+            linker.link(platform, [objects.start(names, features), *kernels], keep_symbols)
+        )
     return libraries

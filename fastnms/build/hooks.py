@@ -17,7 +17,7 @@ from setuptools.build_meta import (
 
 from fastnms.build import BuildError, linker, wheel, workers
 from fastnms.build.platforms import Platform, this_platform
-from fastnms.cpu.loader import TESTED_NUMBA, jit_is_asked_for
+from fastnms.cpu.loader import TESTED_NUMBA, needs_source
 
 __all__ = [
     "build_editable",
@@ -37,7 +37,7 @@ _NEWEST_PYTHON = 3, 15  # that a Numba in TESTED_NUMBA runs on; pyproject.toml s
 
 def _platform() -> Platform | None:
     """What to compile for, or None where the JIT serves."""
-    if jit_is_asked_for() or sys.version_info[:2] > _NEWEST_PYTHON:
+    if needs_source() or sys.version_info[:2] > _NEWEST_PYTHON:
         return None
     return this_platform()
 

@@ -28,7 +28,7 @@ class ObjectFile(NamedTuple):
     imports: list[str]  # those that its source names; LLVM may add calls to the C library
 
 
-class Library(NamedTuple):
+class Extension(NamedTuple):
     code: bytes
     suffix: str
     platform_tags: list[str]
@@ -61,16 +61,17 @@ def _import_library(dll: str, symbols: Sequence[str], folder: Path) -> str:
     return f"{dll}.lib"
 
 
-def _command(platform: Platform, pythons: Sequence[str], folder: Path) -> list[str]:
+def _command(platform: Platform, pythons: Sequence[str], folder: Path, strips: bool) -> list[str]:
     """What links the files that are named after it into `library`."""
     if find_spec("ziglang") is None:
         here = this_platform()
         if here is None or here.name != platform.name or here.is_windows:
             raise BuildError("the package ziglang is not installed")
         compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
-        return [*compiler, "-shared", "-s", "-Wl,-z,defs,--no-as-needed", "-lm", "-o", "library"]
-    zig = _zig("build-lib", "-dynamic", "-OReleaseFast", "-fstrip", "-fno-compiler-rt")
-    zig += ["-fno-ubsan-rt", "-femit-bin=library", "-target"]
+        compiler += ["-s"] if strips else []
+        return [*compiler, "-shared", "-Wl,-z,defs,--no-as-needed", "-lm", "-o", "library"]
+    zig = _zig("build-lib", "-dynamic", "-OReleaseFast", "-fno-compiler-rt", "-fno-ubsan-rt")
+    zig += ["-fstrip" if strips else "-fno-strip", "-femit-bin=library", "-target"]
     if not platform.is_windows:
         return [*zig, f"{platform.architecture}-linux-gnu.2.{_OLDEST_GLIBC}", "-z", "defs", "-lc"]
     return [
@@ -90,7 +91,9 @@ def _linux_tags(code: bytes, architecture: str) -> list[str]:
     return [*older_name, f"manylinux_2_{minor}_{architecture}"]
 
 
-def link(platform: Platform, objects: Sequence[ObjectFile]) -> Library:
+def link(
+    platform: Platform, objects: Sequence[ObjectFile], keep_symbols: bool = False
+) -> Extension:
     pythons = sorted({name for file in objects for name in file.imports if is_pythons(name)})
     if missing := [name for name in pythons if not hasattr(ctypes.pythonapi, name)]:
         raise BuildError(f"Python has no {', '.join(missing)}")
@@ -99,11 +102,11 @@ def link(platform: Platform, objects: Sequence[ObjectFile]) -> Library:
         names = [f"{n}.{'obj' if platform.is_windows else 'o'}" for n in range(len(objects))]
         for name, file in zip(names, objects, strict=True):
             (folder / name).write_bytes(file.code)
-        _run([*_command(platform, pythons, folder), *names], folder)
+        _run([*_command(platform, pythons, folder, not keep_symbols), *names], folder)
         code = (folder / "library").read_bytes()
     if platform.is_windows:
-        return Library(code, ".pyd", ["win_amd64"])
-    return Library(code, ".abi3.so", _linux_tags(code, platform.architecture))
+        return Extension(code, ".pyd", ["win_amd64"])
+    return Extension(code, ".abi3.so", _linux_tags(code, platform.architecture))
 
 
 def require(platform: Platform) -> None:

@@ -5,7 +5,7 @@ import hashlib
 import zipfile
 from pathlib import Path
 
-from fastnms.build.linker import Library
+from fastnms.build.linker import Extension
 from fastnms.cpu.loader import EXTENSION
 
 Files = dict[str, bytes]
@@ -23,7 +23,7 @@ def _record(name: str, content: bytes) -> str:
     return f"{name},sha256={digest},{len(content)}\n"
 
 
-def write(folder: Path, pure: Files, library: Library) -> Path:
+def write(folder: Path, pure: Files, library: Extension) -> Path:
     """The wheel that has a pure one's files, and the compiled kernels."""
     info = next(name for name in pure if name.endswith(".dist-info/METADATA")).partition("/")[0]
     tags = "".join(f"Tag: cp310-abi3-{tag}\n" for tag in library.platform_tags)

@@ -1,1 +1,1 @@
-"""The CPU target. This folder's own files are plain Python; its subfolders are kernels."""
+"""The CPU target. This folder's own files are plain Python; its subfolders need Numba."""

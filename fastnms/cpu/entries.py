@@ -1,66 +1,44 @@
-"""The kernels that Python calls. `ENTRIES` is the one list that the JIT and the wheels compile.
-
-They take and return Python objects, and release the GIL themselves while they work.
-"""
+"""The kernels that Python calls. `ENTRIES` is the one list that the JIT and the wheels compile."""
 
 from collections.abc import Callable
-from types import FunctionType
-from typing import NamedTuple, get_type_hints
 
-from numba import types
+import numpy as np
 
-from fastnms.cpu.compiler.externals import OBJECT, PyObject
-from fastnms.cpu.compiler.records import Argument
-from fastnms.cpu.heads.batch import find_candidates
-from fastnms.cpu.interpreter import Interpreter
-from fastnms.cpu.methods.greedy import greedy
-from fastnms.cpu.methods.matrix import matrix
-from fastnms.cpu.methods.soft import soft
-from fastnms.cpu.pipeline.batch import run_batch
-from fastnms.cpu.pipeline.ensemble import fuse
-from fastnms.cpu.pipeline.pairwise import pairwise
-from fastnms.cpu.shapes.cuboid import CUBOID
-from fastnms.cpu.shapes.mask import MASK
-from fastnms.cpu.shapes.own import OWN
-from fastnms.cpu.shapes.polygon import POLYGON
-from fastnms.cpu.shapes.probiou import PROBIOU
-from fastnms.cpu.shapes.rotated import ROTATED
-from fastnms.cpu.shapes.shape import Shape, address_of_hull, address_of_overlap
+from fastnms.cpu.boundary.arrays import Arrays
+from fastnms.cpu.boundary.calls import Call
+from fastnms.cpu.boundary.lifecycle import Entry, entry_for, entry_giving
+from fastnms.cpu.kernels.heads.batch import run_heads
+from fastnms.cpu.kernels.methods.greedy import greedy
+from fastnms.cpu.kernels.methods.matrix import matrix
+from fastnms.cpu.kernels.methods.soft import soft
+from fastnms.cpu.kernels.pipeline.batch import run_batch
+from fastnms.cpu.kernels.pipeline.ensemble import run_fusion
+from fastnms.cpu.kernels.pipeline.pairwise import run_pairwise
+from fastnms.cpu.kernels.shapes.cuboid import CUBOID
+from fastnms.cpu.kernels.shapes.general import Linked
+from fastnms.cpu.kernels.shapes.mask import MASK
+from fastnms.cpu.kernels.shapes.own import OWN
+from fastnms.cpu.kernels.shapes.polygon import POLYGON
+from fastnms.cpu.kernels.shapes.probiou import PROBIOU
+from fastnms.cpu.kernels.shapes.rotated import ROTATED
+from fastnms.cpu.kernels.shapes.shape import Shape, pointer_to_hull, pointer_to_overlap
+from fastnms.cpu.lang import *
 from fastnms.rules import Codings, Options
 
 
-def run_greedy(
-    python: Interpreter, images: PyObject, options: Options, linking: PyObject
-) -> PyObject:
-    return run_batch(greedy, python, images, options, linking)
+@inline
+def run_greedy(call: Call, images: Span[Arrays], options: Options, shape: Linked) -> None:
+    run_batch(greedy, call, images, options, shape)
 
 
-def run_soft(
-    python: Interpreter, images: PyObject, options: Options, linking: PyObject
-) -> PyObject:
-    return run_batch(soft, python, images, options, linking)
+@inline
+def run_soft(call: Call, images: Span[Arrays], options: Options, shape: Linked) -> None:
+    run_batch(soft, call, images, options, shape)
 
 
-def run_matrix(
-    python: Interpreter, images: PyObject, options: Options, linking: PyObject
-) -> PyObject:
-    return run_batch(matrix, python, images, options, linking)
-
-
-def run_fusion(
-    python: Interpreter, models: PyObject, options: Options, extras: PyObject
-) -> PyObject:
-    return fuse(python, models, options, extras)
-
-
-def run_pairwise(
-    python: Interpreter, arrays: PyObject, options: Options, linking: PyObject
-) -> PyObject:
-    return pairwise(python, arrays, options, linking)
-
-
-def run_heads(python: Interpreter, heads: PyObject, options: Options, codings: Codings) -> PyObject:
-    return find_candidates(python, heads, options, codings)
+@inline
+def run_matrix(call: Call, images: Span[Arrays], options: Options, shape: Linked) -> None:
+    run_batch(matrix, call, images, options, shape)
 
 
 SHAPES = {
@@ -73,47 +51,30 @@ SHAPES = {
 }
 
 
-class Entry(NamedTuple):
-    function: Callable[..., object]
-    signature: object
-
-
-def _link(shape: Shape) -> Callable[[], tuple[int, ...]]:
-    """The entry of a shape gives the numbers of `general.Linked`."""
+def _link(shape: Shape) -> Entry:
+    """The entry of a shape gives the first fields of `Linked`."""
     hull, overlap, room, copied, fills_hull = shape
     flags = int(copied), int(fills_hull)
-    return lambda: (address_of_hull(hull), address_of_overlap(overlap), room, *flags)
+    return entry_giving(
+        kernel(lambda: (pointer_to_hull(hull), pointer_to_overlap(overlap), room, *flags))
+    )
 
 
-def _numba_type(hint: type, real: types.Float) -> types.Type:
-    """Passing the options rounds their thresholds to the working dtype."""
-    if not hasattr(hint, "_fields"):
-        return {int: types.int64, bool: types.boolean, float: real}.get(hint, OBJECT)
-    fields = {name: _numba_type(field, real) for name, field in get_type_hints(hint).items()}
-    if hint is Options:
-        fields["inverse_sigma"] = types.float64
-    return Argument(list(fields.values()), hint)
+def _in_both_dtypes(
+    work: Callable[..., None], default_extras: tuple[object, ...]
+) -> dict[str, Entry]:
+    return {
+        f"{work.__name__}_{real.__name__}": entry_for(work, real, default_extras)
+        for real in (np.float32, np.float64)
+    }
 
 
-def _named(function: Callable[..., object], name: str) -> FunctionType:
-    """Symbols are made from the name, so each entry needs its own."""
-    assert isinstance(function, FunctionType)
-    copy = FunctionType(function.__code__, function.__globals__, name, None, function.__closure__)
-    copy.__qualname__ = name
-    return copy
-
-
-def _typed(function: Callable[..., object], real: types.Float) -> tuple[str, Entry]:
-    *takes, returns = (_numba_type(hint, real) for hint in get_type_hints(function).values())
-    name = f"{function.__name__}_{real}"
-    return name, Entry(_named(function, name), returns(*takes))
-
-
-ENTRIES = dict(
-    _typed(function, real)
-    for function in (run_greedy, run_soft, run_matrix, run_fusion, run_heads, run_pairwise)
-    for real in (types.float32, types.float64)
-) | {
-    name: Entry(_named(_link(shape), name), types.UniTuple(types.int64, 5)())
-    for name, shape in SHAPES.items()
+ENTRIES = {
+    **_in_both_dtypes(run_greedy, Linked()),
+    **_in_both_dtypes(run_soft, Linked()),
+    **_in_both_dtypes(run_matrix, Linked()),
+    **_in_both_dtypes(run_fusion, Linked()),
+    **_in_both_dtypes(run_heads, Codings()),
+    **_in_both_dtypes(run_pairwise, Linked()),
+    **{name: _link(shape) for name, shape in SHAPES.items()},
 }

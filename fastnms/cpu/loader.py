@@ -1,7 +1,8 @@
-"""Finds the machine code of an entry point: in the wheel's extension module, or through the JIT."""
+"""Finds an entry: in the wheel's extension module, through the JIT, or as plain Python."""
 
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib.util import find_spec
@@ -11,10 +12,11 @@ from typing import Any, NamedTuple
 from fastnms.cpu.compiling import compile_safely
 from fastnms.cpu.features import lacking
 
-Kernel = Callable[..., Any]  # the types are those of its entry's signature
-
 EXTENSION = "fastnms.cpu._compiled"
-TESTED_NUMBA = "numba>=0.62,<0.69"  # CI runs both ends, and wheels are built with no other
+
+_OLDEST_NUMBA, _TOO_NEW_NUMBA = 62, 69  # CI runs both ends, and wheels are built with no other
+TESTED_NUMBA = f"numba>=0.{_OLDEST_NUMBA},<0.{_TOO_NEW_NUMBA}"
+_FROM_SOURCE = "jit", "python"  # values of FASTNMS_KERNELS; the others name a wheel's CPUs
 
 
 class KernelsUnavailable(RuntimeError):
@@ -29,8 +31,17 @@ class Build(NamedTuple):
     features: list[str]
 
 
-def jit_is_asked_for() -> bool:
-    return os.environ.get("FASTNMS_KERNELS") == "jit"
+def needs_source() -> bool:
+    """Whether the environment asks for other kernels than a wheel's."""
+    return os.environ.get("FASTNMS_KERNELS") in _FROM_SOURCE
+
+
+def runs_as_python() -> bool:
+    """Where no build of a wheel runs."""
+    with using_numba():
+        from numba import config
+
+    return os.environ.get("FASTNMS_KERNELS") == "python" or bool(config.DISABLE_JIT)
 
 
 def builds() -> list[Build]:
@@ -45,12 +56,12 @@ def builds() -> list[Build]:
 
 @cache
 def chosen_build() -> Build | None:
-    """The build that runs here, or None for the JIT."""
-    if jit_is_asked_for():
+    """The build that runs here, or None if the kernels come from their source."""
+    if needs_source():
         return None
     candidates = builds()
     if asked := os.environ.get("FASTNMS_KERNELS"):
-        choices = ", ".join(["jit", *(build.cpu for build in candidates)])
+        choices = ", ".join([*_FROM_SOURCE, *(build.cpu for build in candidates)])
         if not (candidates := [build for build in candidates if build.cpu == asked]):
             raise KernelsUnavailable(f"FASTNMS_KERNELS is {asked!r}; this install has {choices}")
     for build in candidates:
@@ -65,14 +76,21 @@ def chosen_build() -> Build | None:
     return None
 
 
+def _has_tested_numba() -> bool:
+    version = getattr(sys.modules.get("numba"), "__version__", "")
+    return version.startswith(tuple(f"0.{n}." for n in range(_OLDEST_NUMBA, _TOO_NEW_NUMBA)))
+
+
 @contextmanager
 def using_numba() -> Iterator[None]:
-    """Say what to install if Numba is missing, or its private parts are not as we know them."""
+    """Say what to install if Numba is missing or unknown. Otherwise an error is a kernel's own."""
     try:
         yield
     except (KernelsUnavailable, MemoryError):
         raise
     except Exception as error:
+        if _has_tested_numba():
+            raise
         raise KernelsUnavailable(
             f"fastnms cannot compile its kernels ({type(error).__name__}: {error}). "
             f'It needs a Numba that it knows: pip install "{TESTED_NUMBA}". Or install it with '
@@ -91,36 +109,54 @@ def _announce_compiling() -> None:
     )
 
 
-_loaded: dict[str, Kernel] = {}
+_loaded: dict[str, Callable[..., Any]] = {}
 
 
-def load(name: str, announce: bool = True) -> Kernel:
-    """An entry point. With `announce`, the first wait for the compiler is logged."""
+def load(name: str, announce: bool = True) -> Callable[..., Any]:
+    """An entry of `entries.py`. With `announce`, the first wait for the compiler is logged."""
     if build := chosen_build():
         return getattr(build.extension, f"{build.cpu}.{name}")
-    return _loaded.get(name) or compile_safely(partial(_from_the_jit, name, announce))
+    return _loaded.get(name) or compile_safely(partial(_from_source, name, announce))
 
 
-def _from_the_jit(name: str, announce: bool) -> Kernel:
+def _from_source(name: str, announce: bool) -> Callable[..., Any]:
     with using_numba():
-        if name not in _loaded:
-            from fastnms.cpu.compiler import cache, engine
-
-            if found := cache.find(name):
-                code = found[1]
-            else:
-                if announce:
-                    _announce_compiling()
-                cache.save(name, code := engine.object_code(name))
-            _loaded[name] = engine.load(name, code)
+        if name not in _loaded:  # as it is if another thread came first
+            _loaded[name] = as_python(name) if runs_as_python() else _from_the_jit(name, announce)
         return _loaded[name]
+
+
+def as_python(name: str) -> Callable[..., Any]:
+    from fastnms.cpu.boundary.functions import from_source
+    from fastnms.cpu.entries import ENTRIES
+
+    return from_source(ENTRIES[name])
+
+
+def _from_the_jit(name: str, announce: bool) -> Callable[..., Any]:
+    from fastnms.cpu.toolchain import cache, engine
+
+    if found := cache.find(name):
+        return engine.load(name, found[1])
+    if announce:
+        _announce_compiling()
+    code = engine.object_code(bitcode_of([name]))
+    cache.save(name, code)
+    return engine.load(name, code)
+
+
+def bitcode_of(names: Iterable[str]) -> bytes:
+    from fastnms.cpu.entries import ENTRIES
+    from fastnms.cpu.toolchain import frontend
+
+    return frontend.bitcode({name: ENTRIES[name] for name in names})
 
 
 def entry_names() -> list[str]:
     with using_numba():
-        from fastnms.cpu.compiler import frontend
+        from fastnms.cpu.entries import ENTRIES
 
-        return frontend.entry_names()
+    return list(ENTRIES)
 
 
 def warmup() -> None:

@@ -1,5 +1,6 @@
 """The caller's own overlap function, compiled with the values that it reads now."""
 
+import ctypes
 import math
 import sys
 from collections.abc import Callable
@@ -24,7 +25,8 @@ ROW_BITS = 32
 
 class _Compiled(NamedTuple):
     for_python: Callable[..., float]
-    for_kernels: Any  # a `numba.cfunc` of two pointers, which gives NaN in place of raising
+    for_kernels: Any  # a C function of two pointers, which gives NaN in place of raising
+    address: int
 
 
 def _require_numba() -> None:
@@ -51,7 +53,7 @@ def _compile(function: "Snapshot", dtype: np.dtype[Any], axes: tuple[int, ...]) 
 
     from fastnms.cpu import snapshot
 
-    jitted = snapshot.fresh(function.source)
+    jitted = snapshot.fresh(function.definition)
     shape = (1, *axes)  # so that a row without axes comes as a number
 
     def call(first: Any, second: Any) -> float:
@@ -60,8 +62,13 @@ def _compile(function: "Snapshot", dtype: np.dtype[Any], axes: tuple[int, ...]) 
         except Exception:
             return math.nan
 
+    if numba.config.DISABLE_JIT:  # then the function is plain Python, and so can be debugged
+        row = ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype))
+        callback = ctypes.CFUNCTYPE(ctypes.c_double, row, row)(call)
+        return _Compiled(jitted, callback, ctypes.cast(callback, ctypes.c_void_p).value or 0)
     row = numba.types.CPointer(numba.from_dtype(dtype))
-    return _Compiled(jitted, numba.cfunc(numba.float64(row, row))(call))
+    compiled = numba.cfunc(numba.float64(row, row))(call)
+    return _Compiled(jitted, compiled, compiled.address)
 
 
 class OwnMetric:
@@ -87,7 +94,7 @@ class OwnMetric:
                 f"metric={self._name} does not compile with Numba as a function that takes two "
                 f"{dtype} rows of shape {list(axes)} and returns a number: {error}"
             ) from error
-        self._context[FUNCTION] = self._compiled.for_kernels.address
+        self._context[FUNCTION] = self._compiled.address
 
     def checked(self, found: Found) -> Found:
         """What the kernel returned, unless the function made it fail."""

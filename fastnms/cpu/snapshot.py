@@ -22,7 +22,7 @@ from numba.extending import is_jitted
 from fastnms.cpu.compiling import compile_safely
 
 
-class Source(NamedTuple):
+class Definition(NamedTuple):
     function: FunctionType
     options: dict[str, Any]  # of `numba.jit`
     signatures: tuple[object, ...] = ()  # if it was declared with any
@@ -43,7 +43,7 @@ class _Identity:
 class Snapshot:
     """A function as it is now. Two are equal if they compile to the same."""
 
-    source: Source = field(compare=False)
+    definition: Definition = field(compare=False)
     state: object
 
 
@@ -84,32 +84,36 @@ def _jitable_options(function: FunctionType) -> dict[str, Any] | None:
     return None
 
 
-def _source_of(value: Any) -> Source | None:
+def _definition_of(value: Any) -> Definition | None:
     """What Numba compiles where `value` is called, if that is Python code."""
     if is_jitted(value):
         signatures = () if value._can_compile else tuple(value.nopython_signatures)
-        return Source(value.py_func, {**value.targetoptions, "locals": value.locals}, signatures)
+        return Definition(
+            value.py_func, {**value.targetoptions, "locals": value.locals}, signatures
+        )
     options = _jitable_options(value) if isinstance(value, FunctionType) else None
-    return None if options is None else Source(value, options)
+    return None if options is None else Definition(value, options)
 
 
 def take(function: Any) -> Snapshot:
     options = {"nopython": True, "boundscheck": True}
     is_plain = isinstance(function, FunctionType)
-    if (source := Source(function, options) if is_plain else _source_of(function)) is None:
+    if (
+        definition := Definition(function, options) if is_plain else _definition_of(function)
+    ) is None:
         raise TypeError(f"it is a {type(function).__name__}, and not a Python function")
-    return Snapshot(source, _state_of(source, ()))
+    return Snapshot(definition, _state_of(definition, ()))
 
 
-def _state_of(source: Source, seen: tuple[object, ...]) -> object:
+def _state_of(definition: Definition, seen: tuple[object, ...]) -> object:
     """`seen` ends a recursion."""
-    function, options, signatures = source
-    if source.key() in seen:
-        return seen.index(source.key())
+    function, options, signatures = definition
+    if definition.key() in seen:
+        return seen.index(definition.key())
     variables, attributes = _names_in(function.__code__)
     cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
     reads = tuple(_among(variables, function.__globals__).items()), cells, function.__defaults__
-    values = _state_of_value(reads, attributes, (*seen, source.key()))
+    values = _state_of_value(reads, attributes, (*seen, definition.key()))
     return function.__code__, repr(options), signatures, values
 
 
@@ -124,12 +128,12 @@ def _state_of_value(value: Any, attributes: Sequence[str], seen: tuple[object, .
     if isinstance(value, ModuleType) and value not in seen:
         reads = tuple(_among(attributes, vars(value)).items())
         return value, _state_of_value(reads, attributes, (*seen, value))
-    if source := _source_of(value):
-        return _state_of(source, seen)
+    if definition := _definition_of(value):
+        return _state_of(definition, seen)
     return _Identity(id(value), value)
 
 
-def fresh(source: Source) -> Any:
+def fresh(definition: Definition) -> Any:
     """A new jitted function, with copies of the arrays and functions that it reads."""
     copies: dict[Hashable, Any] = {}
     declared: list[tuple[Any, tuple[object, ...]]] = []  # callees come first
@@ -148,11 +152,11 @@ def fresh(source: Source) -> Any:
             module = ModuleType(value.__name__)
             vars(module).update(vars(value) | new)
             return module
-        callee = _source_of(value)
+        callee = _definition_of(value)
         return copy_function(callee) if callee else value
 
-    def copy_function(source: Source) -> Any:
-        (old, options, signatures), key = source, source.key()
+    def copy_function(definition: Definition) -> Any:
+        (old, options, signatures), key = definition, definition.key()
         if key in copies:
             return copies[key]
         variables, attributes = _names_in(old.__code__)
@@ -166,7 +170,7 @@ def fresh(source: Source) -> Any:
         declared.append((copies[key], signatures))
         return copies[key]
 
-    result = copy_function(source)
+    result = copy_function(definition)
     for dispatcher, signatures in declared:
         for signature in signatures:
             dispatcher.compile(signature)

@@ -9,7 +9,7 @@ The others take boxes and scores in the working dtype, with any strides.
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy import ndarray
@@ -22,7 +22,6 @@ from fastnms.rules import (
     FLOAT64,
     LAYOUTS,
     MAX_CANDIDATES,
-    Codings,
     Dtype,
     Flaw,
     Found,
@@ -51,22 +50,11 @@ class _ByDtype(dict[Dtype, _Compiled]):
     def __missing__(self, dtype: Dtype) -> _Compiled:
         if dtype not in _WORKING_DTYPES:
             return _refuse
-        return self.setdefault(dtype, _uniform(self.name, loader.load(f"{self.name}_{dtype.name}")))
+        return self.setdefault(dtype, loader.load(f"{self.name}_{dtype.name}"))
 
 
 def _refuse(*_: object) -> None:
     """In place of a kernel, for a dtype that needs converting."""
-
-
-def _uniform(name: str, entry: Callable[..., Any]) -> _Compiled:
-    """Three entries take their arguments in another form than the rest."""
-    plain = Codings()
-    forms: dict[str, _Compiled] = {
-        "run_pairwise": lambda p, sets, o, x: (found := entry(p, sets[0], o, x)) and (found,),
-        "run_fusion": lambda p, images, o, _: entry(p, images[:-1], o, images[-1]),
-        "run_heads": lambda p, heads, o, codings: entry(p, heads, o, codings or plain),
-    }
-    return forms.get(name, entry)
 
 
 _WORKING_DTYPES = {FLOAT32, FLOAT64}
@@ -141,7 +129,7 @@ def _native(shapes: HostArray) -> HostArray:
 
 @lru_cache(maxsize=32)
 def _linked(shape: str | None, context: int = 0, tally: int = 0) -> tuple[int, ...] | None:
-    """What `shapes.general.linked` reads."""
+    """The fields of `Linked`, in `kernels/shapes/general.py`."""
     return None if shape is None else (*loader.load(shape)(), context, tally)
 
 

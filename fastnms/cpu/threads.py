@@ -1,4 +1,4 @@
-"""How many threads a call may use. The kernels start them: see `support/scheduler.py`."""
+"""How many threads a call may use. The kernels start them: see `boundary/scheduler.py`."""
 
 import math
 import operator

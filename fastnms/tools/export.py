@@ -28,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"LLVM's name for one CPU to build for: {_EXAMPLES} (default: any of the platform)",
     )
+    parser.add_argument(
+        "--symbols", action="store_true", help="keep the kernels' names, for a profiler on Linux"
+    )
     jobs.add_arguments(parser)
 
 
@@ -63,7 +66,7 @@ def run(options: argparse.Namespace) -> int:
     try:
         options.out.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=options.out).close()  # fail now, and not after compiling
-        (library,) = extension.build([platform], options.jobs)
+        (library,) = extension.build([platform], options.jobs, options.symbols)
         print(wheel.write(options.out, exported.files(options.cpu or "portable"), library))
     except OSError as error:
         sys.exit(f"fastnms: {error}")

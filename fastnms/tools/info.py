@@ -30,11 +30,14 @@ def _of_the_jit() -> Lines:
         import llvmlite
         import numba
 
-        from fastnms.cpu.compiler import cache, target
+        from fastnms.cpu.toolchain import cache, machine
 
     yield "Numba", f"{numba.__version__} (llvmlite {llvmlite.__version__})"
-    yield "kernels", f"compiled on first use by the JIT, for {target.host().cpu}"
-    yield "vectors", f"{target.vector_bits(target.host())} bits"
+    if loader.runs_as_python():
+        yield "kernels", "run as plain Python, slowly: see FASTNMS_KERNELS and NUMBA_DISABLE_JIT"
+        return
+    yield "kernels", f"compiled on first use by the JIT, for {machine.host().cpu}"
+    yield "vectors", f"{machine.vector_bits(machine.host())} bits"
 
     names, writable = loader.entry_names(), cache.writable_folder()
     held = Counter(found[0] for name in names if (found := cache.find(name)))

@@ -20,8 +20,11 @@ def run(options: argparse.Namespace) -> int:
     if loader.chosen_build():
         print("The kernels of this install are already compiled.")
         return 0
+    if loader.runs_as_python():
+        print("The kernels run as plain Python, so there is nothing to compile.")
+        return 0
     with loader.using_numba():
-        from fastnms.cpu.compiler import cache
+        from fastnms.cpu.toolchain import cache
 
     names = loader.entry_names()
     missing = [name for name in names if cache.find(name) is None]

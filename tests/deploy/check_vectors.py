@@ -8,8 +8,9 @@ import re
 import pytest
 
 from fastnms.build.platforms import PLATFORMS
-from fastnms.cpu.compiler import backend, frontend
-from fastnms.cpu.compiler.target import Target
+from fastnms.cpu import loader
+from fastnms.cpu.toolchain import backend
+from fastnms.cpu.toolchain.machine import Machine
 
 # Arithmetic on whole registers of floats, and what must not appear.
 CPUS = {
@@ -19,7 +20,7 @@ CPUS = {
     "generic": (r"\tf(add|sub|mul|div|min|max)\w*\tv\d+\.(4s|2d)", r"\bz\d+\.[bhsd]"),
 }
 LINUX = [platform for platform in PLATFORMS.values() if not platform.is_windows]
-TARGETS = {cpu: Target(platform.triple, cpu) for platform in LINUX for cpu in platform.cpus}
+TARGETS = {cpu: Machine(platform.triple, cpu) for platform in LINUX for cpu in platform.cpus}
 
 
 def inside_loops(assembly):
@@ -29,12 +30,12 @@ def inside_loops(assembly):
 
 @pytest.fixture(scope="module")
 def bitcode():
-    return frontend.bitcode(frontend.entry_names())
+    return loader.bitcode_of(loader.entry_names())
 
 
 @pytest.mark.parametrize("cpu", TARGETS)
 def test_loops_use_the_widest_vectors_and_nothing_newer(bitcode, cpu):
-    (packed, too_new), machine = CPUS[cpu], TARGETS[cpu].machine()
+    (packed, too_new), machine = CPUS[cpu], TARGETS[cpu].code_generator()
     machine.set_asm_verbosity(True)  # its comments mark the loops
     assembly = machine.emit_assembly(backend.optimised(bitcode, TARGETS[cpu]))
     count = len(re.findall(packed, inside_loops(assembly)))

@@ -86,7 +86,7 @@ def fork_during_calls():
 
 
 def fork_while_loading():
-    from fastnms.cpu.compiler import cache
+    from fastnms.cpu.toolchain import cache
 
     inside, find = threading.Event(), cache.find
 
@@ -164,7 +164,7 @@ def global_settings():
         )
 
     before = settings()
-    from fastnms.cpu.compiler import cache
+    from fastnms.cpu.toolchain import cache
 
     use_helpers()
     cache.folders = list  # so that the next call compiles

@@ -17,8 +17,8 @@ CALL = """
 import logging, sys
 from fastnms.cpu.loader import load
 logging.getLogger("fastnms").addHandler(logging.NullHandler())
-assert load({entry!r})() >= 128
-print("compiled" if "fastnms.cpu.compiler.frontend" in sys.modules else "loaded")
+assert load({entry!r})()[0] >= 42
+print("compiled" if "fastnms.cpu.toolchain.frontend" in sys.modules else "loaded")
 """
 
 WARMUP = """
@@ -46,7 +46,7 @@ class Install:
             self.root, *arguments, launcher=self.launcher, succeeds=succeeds, **self.env
         )
 
-    def call(self, setup="", entry="bits"):
+    def call(self, setup="", entry="answer"):
         done = self.python("-c", setup + CALL.format(entry=entry))
         assert done.stderr == ""
         return done.stdout.strip()
@@ -167,7 +167,7 @@ def imported_by(path, root, found):
 
 EDIT_EACH = """
 import sys
-from fastnms.cpu.compiler import cache
+from fastnms.cpu.toolchain import cache
 for path in sys.argv[1:]:
     before = cache.folders()
     with open(path, "a") as source:
@@ -178,19 +178,19 @@ for path in sys.argv[1:]:
 
 
 def test_an_edit_to_any_kernel_file_compiles_anew(warm):
-    frontend = ROOT / "fastnms" / "cpu" / "compiler" / "frontend.py"
-    sources = [path.relative_to(ROOT) for path in imported_by(frontend, ROOT, {frontend})]
+    entries = ROOT / "fastnms" / "cpu" / "entries.py"
+    sources = [path.relative_to(ROOT) for path in imported_by(entries, ROOT, {entries})]
     assert {"cpu", "rules"} <= {path.parts[1] for path in sources}
     warm.python("-c", EDIT_EACH, *sources)
     assert warm.call() == "compiled"
 
 
 def test_processes_that_fill_it_at_once(cold):
-    names = ["bits", "now"] * 2
+    names = ["answer", "now"] * 2
     with ThreadPoolExecutor(len(names)) as pool:
         list(pool.map(lambda entry: cold.call(entry=entry), names))
     assert len(cold.entries()) == 2
-    assert [cold.call(entry="bits"), cold.call(entry="now")] == ["loaded", "loaded"]
+    assert [cold.call(entry="answer"), cold.call(entry="now")] == ["loaded", "loaded"]
 
 
 def test_warmup_fills_the_chosen_folder(cold):
@@ -202,15 +202,15 @@ def test_warmup_fills_the_chosen_folder(cold):
 
 
 def zipped(root, name, answer):
-    """An archive of fastnms whose entry `bits` gives this answer."""
+    """An archive of fastnms whose entry `answer` gives this one."""
     source = copy_project(root / name)
-    edit_entries(source, "lambda: vector_bits()", f"lambda: {answer}")
+    edit_entries(source, "(42,)", f"({answer},)")
     return shutil.make_archive(root / name, "zip", source, "fastnms")
 
 
 def test_two_zipped_installs_with_one_cache(tmp_path):
     archives = {answer: zipped(tmp_path, f"gives{answer}", answer) for answer in (128, 129)}
-    code = CALL.format(entry="bits") + "print(load('bits')())"
+    code = CALL.format(entry="answer") + "print(*load('answer')())"
     for state in "compiled", "loaded":
         for answer, archive in archives.items():
             printed = python_in(tmp_path, "-c", code, PYTHONPATH=archive).stdout

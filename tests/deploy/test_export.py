@@ -103,6 +103,20 @@ def test_a_build_or_the_jit_can_be_asked_for(layer):
     assert "JIT" in python_in(layer, "-m", "fastnms", "info", FASTNMS_KERNELS="jit").stdout
 
 
+def test_a_disabled_jit_leaves_a_wheels_kernels_compiled(layer):
+    assert python_in(layer, "-c", CHECK, NUMBA_DISABLE_JIT=1).stdout.endswith(" False\n")
+
+
+@pytest.mark.parametrize("setup", ["", WITHOUT_ZIG], ids=["zig", "cc"])
+def test_kernels_keep_their_names_for_a_profiler_only_if_asked(project, portable, setup):
+    needs_program("cc")
+    named = wheel_of(project, "--cpu", "x86-64", "--symbols", setup=setup, CC=None)
+    for made, expected in (named, True), (portable, False):
+        with zipfile.ZipFile(made) as archive:
+            library = archive.read("fastnms/cpu/_compiled.abi3.so")
+        assert (b"7entries6scaled" in library) == expected
+
+
 def test_an_install_with_kernels_exports_for_a_pi(layer):
     made = wheel_of(layer, "--cpu", "cortex-a72")
     assert "+cortex.a72-cp310-abi3-manylinux2014_aarch64." in made.name

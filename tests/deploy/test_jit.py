@@ -7,6 +7,8 @@ import pytest
 from fastnms.cpu.loader import TESTED_NUMBA
 from tests.deploy.toys import CHECK, copy_project, edit_entries, python_in
 
+NEWER_NUMBA = "import numba; numba.__version__ = '0.99.0'"
+
 
 @pytest.fixture
 def project(tmp_path):
@@ -39,9 +41,9 @@ def test_numbas_variables_choose_the_cpu(project):
     "damage",
     [
         "sys.modules['numba'] = None",
-        "sys.modules['numba.misc.appdirs'] = None",
-        "from numba.core import codegen; del codegen.JITCodeLibrary",
-        "from numba.core import funcdesc; del funcdesc.FunctionDescriptor.env_name",
+        "sys.modules['llvmlite'] = None",
+        f"{NEWER_NUMBA}; sys.modules['numba.misc.appdirs'] = None",
+        f"{NEWER_NUMBA}; del numba.core.codegen.JITCodeLibrary",
     ],
 )
 def test_a_missing_or_changed_numba_says_what_to_install(project, damage):
@@ -66,12 +68,39 @@ def test_a_symbol_that_a_later_process_would_lack_is_named(project, symbol):
     assert f"lacks {symbol}" in error_of(project, CHECK)
 
 
-def test_a_disabled_jit_is_named(project):
-    assert "unset NUMBA_DISABLE_JIT" in error_of(project, CHECK, NUMBA_DISABLE_JIT=1)
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("value = wav(options.x)", "name 'wav' is not defined"),
+        ("value = options.y", "Unknown attribute 'y'"),
+        ("print(options.x); value = 0.0", "run it with FASTNMS_KERNELS=python"),
+    ],
+)
+def test_a_slip_in_a_kernel_gets_numbas_message_and_line(project, line, message):
+    edit_entries(project, "value = wave(options.x) / options.divisor", line)
+    printed = python_in(project, "-c", CHECK, succeeds=False).stderr
+    assert message in printed and line in printed and "entries.py" in printed
+    assert "pip install" not in printed
+
+
+@pytest.mark.parametrize("env", [{"FASTNMS_KERNELS": "python"}, {"NUMBA_DISABLE_JIT": 1}])
+def test_kernels_as_python_print_and_have_tracebacks(project, env):
+    edit_entries(
+        project, "    return total(", "    print('wave of', x); 1 / int(x - 3)\n    return total("
+    )
+    code = "from fastnms.cpu.loader import load; load('scaled')((3.0, 4, True))"
+    done = python_in(project, "-c", code, succeeds=False, **env)
+    assert done.stdout == "wave of 3.0\n"
+    assert ", in wave" in done.stderr and done.stderr.splitlines()[-1].startswith("ZeroDivision")
+    assert "plain Python" in python_in(project, "-m", "fastnms", "info", **env).stdout
+    assert "nothing to compile" in python_in(project, "-m", "fastnms", "warmup", **env).stdout
+    assert not (project / "cache").exists()
 
 
 def test_a_build_that_the_install_lacks_is_named(project):
-    assert "is 'avx'; this install has jit" in error_of(project, CHECK, FASTNMS_KERNELS="avx")
+    assert "is 'avx'; this install has jit, python" in error_of(
+        project, CHECK, FASTNMS_KERNELS="avx"
+    )
 
 
 def test_a_thread_with_a_small_stack_can_compile(project):
@@ -79,17 +108,6 @@ def test_a_thread_with_a_small_stack_can_compile(project):
 import threading
 from fastnms.cpu.loader import load
 threading.stack_size(32768)
-threading.Thread(target=lambda: print(load("bits")())).start()
+threading.Thread(target=lambda: print(*load("answer")())).start()
 """
-    assert int(python_in(project, "-c", code).stdout) >= 128
-
-
-def test_a_thread_id_is_whole(project):
-    edit_entries(project, "lambda: vector_bits()", "lambda: PyThread_get_thread_ident()")
-    edit_entries(project, "\nPOINTER,", "from fastnms.cpu.compiler.externals import *\nPOINTER,")
-    code = """
-import threading
-from fastnms.cpu.loader import load
-assert load("bits")() == threading.get_ident()
-"""
-    python_in(project, "-c", code)
+    assert int(python_in(project, "-c", code).stdout) == 42

@@ -11,28 +11,26 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastnms.cpu.compiler.jit import inline, kernel
+from fastnms.cpu.boundary.externals import PyThread_get_thread_ident, PyTuple_GetItem
+from fastnms.cpu.boundary.lifecycle import entry_giving
+from fastnms.cpu.boundary.records import pack, unpack
+from fastnms.cpu.lang import *
 
 POINTER, I32, I64 = ir.PointerType(), ir.IntType(32), ir.IntType(64)
 
 
 class Options(NamedTuple):
-    factor: float
-    divisor: int
-    negate: bool
+    x: float = 0.0
+    divisor: int = 0
+    negate: bool = False
+
+
+OPTIONS = Options()
 
 
 def call(builder, name, returns, *arguments):
     kind = ir.FunctionType(returns, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-@intrinsic
-def vector_bits(_):
-    def emit(context, builder, *_):
-        return builder.load(ir.GlobalVariable(builder.module, I64, "fastnms_vector_bits"))
-
-    return types.int64(), emit
 
 
 @intrinsic
@@ -58,23 +56,18 @@ def seconds_now(_):
 
 @inline
 def wave(x):
-    return math.exp(math.sin(x)) + math.cos(x) * math.log(math.sqrt(x))
+    return total(repeat(exp(math.sin(x)) + math.cos(x) * log(sqrt(x)), x)) / LANES
 
 
 @kernel
-def scaled(x, options):
-    if options.divisor == 0:
-        raise IndexError("no divisor")
-    return wave(x) * (-options.factor if options.negate else options.factor) / options.divisor
+def scaled(_, arguments):
+    options = unpack(PyTuple_GetItem(arguments, 0), OPTIONS)
+    value = wave(options.x) / options.divisor
+    return pack((int(1e12 * (-value if options.negate else value)), PyThread_get_thread_ident()))
 
 
 ENTRIES = {
-    "scaled": (
-        lambda x, options: scaled(x, options),
-        types.float64(
-            types.float64, types.NamedTuple([types.float32, types.int64, types.boolean], Options)
-        ),
-    ),
-    "bits": (lambda: vector_bits(), types.int64()),
-    "now": (lambda: seconds_now(), types.int64()),
+    "scaled": scaled,
+    "answer": entry_giving(kernel(lambda: (42,))),
+    "now": entry_giving(kernel(lambda: (seconds_now(),))),
 }

@@ -1,6 +1,5 @@
 """Copies of the project whose entries are those of `toy_entries.py`."""
 
-import re
 import shutil
 import sys
 
@@ -8,17 +7,17 @@ from tests.deploy.processes import ROOT, run
 
 # It prints the vectors' width, and whether Numba was needed.
 CHECK = """
-import math, sys, time
-from fastnms.cpu.loader import load
+import math, sys, threading, time
+from fastnms.cpu import features, loader
 wave = math.exp(math.sin(2)) + math.cos(2) * math.log(math.sqrt(2))
-assert math.isclose(load("scaled")(2, (0.5, 4, True)), -wave / 8, rel_tol=1e-12)
-try:
-    load("scaled")(2, (0.5, 0, True))
-    sys.exit("no exception")
-except IndexError as error:
-    assert error.args == ("no divisor",)
-assert int(time.time()) - 1 <= load("now")() <= time.time() + 1
-print(load("bits")(), "numba" in sys.modules)
+value, thread = loader.load("scaled")((2.0, 4, True))
+assert abs(value + 1e12 * wave / 4) <= 2 and thread == threading.get_ident()
+assert int(time.time()) - 1 <= loader.load("now")()[0] <= time.time() + 1
+if build := loader.chosen_build():
+    print(features.vector_bits(build.features), "numba" in sys.modules)
+else:
+    from fastnms.cpu.toolchain import machine
+    print(machine.vector_bits(machine.host()), True)
 """
 
 
@@ -27,17 +26,12 @@ def copy_project(root):
     package = shutil.copytree(ROOT / "fastnms", root / "fastnms", ignore=ignored)
     for name in "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(ROOT / name, root)
-    shutil.copy(ROOT / "tests" / "deploy" / "toy_entries.py", package / "cpu")
-    frontend = package / "cpu" / "compiler" / "frontend.py"
-    toys = "from fastnms.cpu.toy_entries import ENTRIES"
-    source, count = re.subn(r"from \S+ import ENTRIES", toys, frontend.read_text())
-    assert count == 1
-    frontend.write_text(source)
+    shutil.copy(ROOT / "tests" / "deploy" / "toy_entries.py", package / "cpu" / "entries.py")
     return root
 
 
 def edit_entries(root, old, new):
-    path = root / "fastnms" / "cpu" / "toy_entries.py"
+    path = root / "fastnms" / "cpu" / "entries.py"
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
 

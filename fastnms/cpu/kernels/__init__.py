@@ -1,0 +1,1 @@
+"""The algorithms, in the language of `lang/`. They take spans and give spans."""
