@@ -1,6 +1,7 @@
 """A call's memory, its failures, and its helper threads."""
 
 import threading
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -28,7 +29,7 @@ def test_reserved_spans_never_overlap_and_need_few_allocations():
     call, before = new_call(), len(spans._heap)
     made = [calls.reserve(call, np.int64, count) for count in [3, 0, *[20_000] * 100, 10**6, 1]]
     ends = sorted((address_of(items), address_of(items) + 8 * len(items)) for items in made)
-    assert all(end <= start for (_, end), (start, _) in zip(ends, ends[1:], strict=False))
+    assert all(end <= start for (_, end), (start, _) in pairwise(ends))
     assert len(spans._heap) - before <= 8
     calls.end(call)
     assert len(spans._heap) == before
@@ -141,7 +142,8 @@ from fastnms.cpu.kernels.methods import greedy
 commands = io.StringIO("break greedy.greedy\\ncontinue\\np group\\nclear 1\\ncontinue\\n")
 debugger = pdb.Pdb(stdin=commands, readrc=False)
 debugger.use_rawinput = False
-debugger.run("print(fastnms.nms([[0], [1], [9]], [1, 3, 2], metric=lambda a, b: abs(a[0] - b[0]) < 2))")
+near = lambda a, b: abs(a[0] - b[0]) < 2
+debugger.run("print(fastnms.nms([[0], [1], [9]], [1, 3, 2], metric=near))")
 """
     printed = python("-c", code, env=env).stdout
     assert "Span([0 1 2])" in printed and "[1 2]" in printed

@@ -20,6 +20,7 @@ from fastnms.cpu.boundary.calls import (
     poll_every,
     python_of,
     release_gil,
+    reserve,
     stop_if_failed,
 )
 from fastnms.cpu.boundary.externals import (
@@ -132,7 +133,7 @@ def share(
             poll_every(call, 64, piece)
         return
 
-    drawn = stack(np.int64, 1)
+    drawn: Integers = reserve(call, np.int64, 1)  # on a cache line of its own
     offer = _Offer(call, run, context, pieces, drawn, len(arena))
     offers = stack(offer, 1)
     offers[0], drawn[0] = offer, 0

@@ -100,13 +100,16 @@ def can_be_labels(labels: RawArray) -> bool:
     return labels.kind in (INT32, INT64, UINT64) or _are_floats(labels)
 
 
-@inline
+@kernel
 def check_labels(labels: RawArray, call: Call) -> None:
     """Refuse them unless every row's label is a whole number."""
-    if _are_floats(labels):
-        for row in range(labels.shape[0]):
-            if not _whole(labels, row)[1]:
-                refuse(call)
+    if not _are_floats(labels):
+        return
+    sound = True
+    for row in range(labels.shape[0]):
+        sound &= _whole(labels, row)[1]
+    if not sound:
+        refuse(call)
 
 
 @kernel
