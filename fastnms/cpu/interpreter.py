@@ -32,7 +32,13 @@ class Interpreter(NamedTuple):
     kinds: int
     pool: int
     header: int  # the bytes that every object starts with
-    owners: object  # of those addresses, which must outlive a reload of this module
+
+
+class Handle(NamedTuple):
+    """What entries take. They read an `Interpreter` from memory, which is quicker than a tuple."""
+
+    address: int
+    owners: object  # of all the addresses, which must outlive a reload of this module
 
 
 def _raise_overrun() -> NoReturn:
@@ -48,17 +54,16 @@ for _code in "?bBhHiIlLqQefdg":
         _KINDS[np.dtype(_code).num] = kind_of(_code)
 
 
-def new_interpreter() -> Interpreter:
+def new_handle() -> Handle:
     """Each has its own helper threads."""
     pool = np.zeros(1, np.int64)  # where the scheduler keeps the address of their state
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=partial(pool.fill, 0))  # a child has none of them
     dtypes = map(np.dtype, (np.int64, np.uint64, np.float32, np.float64))
     objects = None, np.ndarray, np.empty, *dtypes, threads.get_num_threads, _raise_overrun
-    memory = _KINDS.ctypes.data, pool.ctypes.data
-    return Interpreter._make(
-        [*map(id, objects), *memory, object.__basicsize__, (objects, _KINDS, pool)]
-    )
+    fields = [*map(id, objects), _KINDS.ctypes.data, pool.ctypes.data, object.__basicsize__]
+    words = np.array(Interpreter._make(fields), np.int64)
+    return Handle(words.ctypes.data, (words, objects, _KINDS, pool))
 
 
-PYTHON = new_interpreter()
+PYTHON = new_handle()

@@ -11,7 +11,7 @@ from fastnms.cpu.boundary import calls, scheduler
 from fastnms.cpu.boundary.functions import from_source
 from fastnms.cpu.boundary.lifecycle import entry_for
 from fastnms.cpu.boundary.outputs import add_integers, outputs_for, start_results
-from fastnms.cpu.interpreter import PYTHON, new_interpreter
+from fastnms.cpu.interpreter import PYTHON, new_handle
 from fastnms.cpu.lang import *
 from fastnms.cpu.lang import spans
 from fastnms.cpu.lang.control import Stop
@@ -96,9 +96,8 @@ def test_a_call_frees_all_its_memory_however_it_ends(patch):
 
 @pytest.mark.parametrize("handler", ["raises", "forks"])
 def test_a_signals_handler_can_end_a_call(patch, handler):
-    stored, call = stack(calls.INTERPRETER, 1), new_call()
-    stored[0] = (new := new_interpreter())._replace(owners=None)
-    calls.begin(call, stored)
+    handle, call = new_handle(), new_call()
+    calls.begin(call, handle.address)
     scheduler.start_work(call, 10**6)
     call[calls.HELPERS] = 1
     patch(calls, "_POLL_PERIOD", -1)
@@ -107,7 +106,7 @@ def test_a_signals_handler_can_end_a_call(patch, handler):
     if handler == "raises":
         patch(calls, "PyErr_CheckSignals", lambda: -1)
     else:
-        span_at(new.pool, np.int64, 1)[0] = 0
+        span_at(calls.python_of(call).pool, np.int64, 1)[0] = 0
     with pytest.raises(Stop):
         calls.poll(call)
     assert calls.end(call) == (0 if handler == "raises" else id(None))

@@ -38,13 +38,14 @@ _OLDER, _ROOM, _USED, _CHUNK_WORDS = range(4)  # what a chunk of the call's memo
 _FIRST_CHUNK = 2**18  # in bytes; enough for all of a small call
 _POLL_PERIOD = 200_000_000  # in ns. Getting the GIL can take 5 ms if other threads are busy
 
-INTERPRETER = example_of(Interpreter)
+_INTERPRETER = example_of(Interpreter)
 
 
 @inline
-def begin(call: Call, python: Span[Interpreter]) -> None:
+def begin(call: Call, interpreter: int) -> None:
+    """`interpreter` is the address of one."""
     fill(call, 0)
-    call[_PYTHON], call[_CALLER] = address_of(python), PyThread_get_thread_ident()
+    call[_PYTHON], call[_CALLER] = interpreter, PyThread_get_thread_ident()
 
 
 @inline
@@ -70,7 +71,7 @@ def end(call: Call) -> PyObject:
 
 @inline
 def python_of(call: Call) -> Interpreter:
-    return span_at(call[_PYTHON], INTERPRETER, 1)[0]
+    return span_at(call[_PYTHON], _INTERPRETER, 1)[0]
 
 
 @inline

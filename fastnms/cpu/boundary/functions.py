@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastnms.cpu.interpreter import Interpreter, new_interpreter
+from fastnms.cpu.interpreter import Handle, new_handle
 
 EntryFunction: TypeAlias = Callable[..., Any]  # `lifecycle.py` says what it takes and gives
 
@@ -37,10 +37,10 @@ def from_machine_code(name: str, address: int) -> EntryFunction:
 
 def from_source(entry: Callable[[int, int], int]) -> EntryFunction:
     """It runs the kernels as plain Python, which must not meet compiled helper threads."""
-    python = new_interpreter()
+    python = new_handle()
 
     def function(*given: object) -> object:
-        arguments = tuple(python if isinstance(value, Interpreter) else value for value in given)
+        arguments = tuple(python if isinstance(value, Handle) else value for value in given)
         with np.errstate(all="ignore"):
             made = ctypes.c_void_p(entry(0, id(arguments)))
         result = ctypes.cast(made, ctypes.py_object).value

@@ -9,8 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from fastnms.cpu.boundary.arrays import Arrays, read_images
-from fastnms.cpu.boundary.calls import CALL_WORDS, INTERPRETER, Call, begin, end, guarded
-from fastnms.cpu.boundary.externals import PyObject, PyTuple_GetItem
+from fastnms.cpu.boundary.calls import CALL_WORDS, Call, begin, end, guarded, python_of
+from fastnms.cpu.boundary.externals import PyLong_AsSsize_t, PyObject, PyTuple_GetItem
 from fastnms.cpu.boundary.records import Record, example_of, pack, unpack
 from fastnms.cpu.lang import *
 from fastnms.rules import Options
@@ -32,20 +32,19 @@ def entry_for(
     example = example_of(Options, real)._replace(inverse_sigma=0.0)  # which float32 may not hold
 
     @kernel
-    def read_and_work(call: Call, arguments: PyObject, none: PyObject) -> None:
+    def read_and_work(call: Call, arguments: PyObject) -> None:
         images = read_images(call, PyTuple_GetItem(arguments, 1))
         options = unpack(PyTuple_GetItem(arguments, 2), example)
         extras, given = default_extras, PyTuple_GetItem(arguments, 3)
-        if given != none:
+        if given != python_of(call).none:
             extras = unpack(given, default_extras)
         work(call, images, options, extras)
 
     @kernel
     def entry(_: PyObject, arguments: PyObject) -> PyObject:
-        python, call = stack(INTERPRETER, 1), stack(np.int64, CALL_WORDS)
-        python[0] = unpack(PyTuple_GetItem(arguments, 0), INTERPRETER)
-        begin(call, python)
-        guarded(call, read_and_work, (call, arguments, python[0].none))
+        call, handle = stack(np.int64, CALL_WORDS), PyTuple_GetItem(arguments, 0)
+        begin(call, PyLong_AsSsize_t(PyTuple_GetItem(handle, 0)))
+        guarded(call, read_and_work, (call, arguments))
         return end(call)
 
     return entry

@@ -48,7 +48,7 @@ def store(items: Span[Item], index: int, values: Item) -> None:
 
 
 class _WholeStore(ir.StoreInstr):
-    """Else LLVM stores `min(old, new)` under a mask, which takes 40 cycles on many AMD CPUs."""
+    """Else LLVM stores `min(old, new)` under a mask. That slows Matrix NMS by a tenth on Zen 5."""
 
     def descr(self, buf: list[str]) -> None:
         super().descr(buf)
