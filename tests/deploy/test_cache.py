@@ -28,8 +28,10 @@ raise SystemExit(main(["warmup", "--jobs", "2"]))
 
 # Writes stop partway, as they do when a disk fills up.
 FULL_DISK = """
-import resource
-resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+import atexit, resource
+limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+atexit.register(resource.setrlimit, resource.RLIMIT_FSIZE, limits)  # before coverage is saved
 """
 
 
