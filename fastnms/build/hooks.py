@@ -30,7 +30,7 @@ __all__ = [
     "prepare_metadata_for_build_wheel",
 ]
 
-Settings = dict[str, str | list[str] | None] | None
+ConfigSettings = dict[str, str | list[str] | None] | None
 
 _NEWEST_PYTHON = 3, 15  # that a Numba in TESTED_NUMBA runs on; pyproject.toml says so too
 
@@ -50,7 +50,7 @@ def _lack_of_linker(platform: Platform) -> str | None:
     return None
 
 
-def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
+def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list[str]:
     needed = build_meta.get_requires_for_build_wheel(config_settings)
     if platform := _platform():
         # Zig is a large download, so only a machine with no linker of its own gets it.
@@ -59,7 +59,9 @@ def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
 
 
 def build_wheel(
-    wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
+    wheel_directory: str,
+    config_settings: ConfigSettings = None,
+    metadata_directory: str | None = None,
 ) -> str:
     platform = _platform()
     if platform and (lack := _lack_of_linker(platform) if find_spec("numba") else "no Numba"):

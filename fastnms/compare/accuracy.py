@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnms.compare.images import Candidates, Floats, Scored, Truth, to_results
+from fastnms.compare.images import Candidates, Scored, Truth, to_results
 from fastnms.compare.matching import Matcher, Matches
 from fastnms.compare.measure import Kept
 from fastnms.compare.precision import average_precision
+from fastnms.facade.types import Floats
 
 COCO_MAX_DETECTIONS = 100
 RESAMPLES, _SEED = 300, 0

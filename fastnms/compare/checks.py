@@ -7,7 +7,8 @@ import numpy as np
 
 import fastnms
 from fastnms.compare.errors import about
-from fastnms.compare.images import Candidates, Floats, Truth, to_corners
+from fastnms.compare.images import Candidates, Truth, to_corners
+from fastnms.facade.types import Floats
 
 _IMAGES_LOOKED_AT = 200
 _ENOUGH_OBJECTS = 3  # with fewer, a pattern may be chance

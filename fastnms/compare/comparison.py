@@ -11,10 +11,11 @@ import numpy as np
 from fastnms.compare import checks
 from fastnms.compare.accuracy import COCO_MAX_DETECTIONS, Accuracy, Evaluator, restore
 from fastnms.compare.decision import decide
-from fastnms.compare.images import ArrayLike, Dataset, as_dataset
+from fastnms.compare.images import Dataset, as_dataset
 from fastnms.compare.measure import Kept, agreement, milliseconds, run_trial
 from fastnms.compare.rows import Row
 from fastnms.compare.variants import VARIANTS, Trial, Variant, trials, values_to_try
+from fastnms.rules import Array
 
 Progress: TypeAlias = Callable[[list[Trial]], Iterable[Trial]]
 
@@ -134,11 +135,11 @@ class Comparison:
 
 
 def compare(
-    boxes: Sequence[ArrayLike],
-    scores: Sequence[ArrayLike],
-    labels: Sequence[ArrayLike] | None = None,
+    boxes: Sequence[Array],
+    scores: Sequence[Array],
+    labels: Sequence[Array] | None = None,
     *,
-    truth: Sequence[Sequence[ArrayLike]] | None = None,
+    truth: Sequence[Sequence[Array]] | None = None,
     variants: Iterable[Variant] = tuple(VARIANTS),
     iou: float | Sequence[float] = 0.5,
     sigma: float | Sequence[float] = 0.5,

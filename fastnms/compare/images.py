@@ -8,11 +8,10 @@ import numpy as np
 import fastnms
 from fastnms.compare.errors import about
 from fastnms.facade.backends import NUMPY
-from fastnms.rules import checks
+from fastnms.facade.types import Floats
+from fastnms.rules import Array, checks
 
-ArrayLike: TypeAlias = Any  # an array or a tensor on any device, or nested lists
 Numbers: TypeAlias = np.ndarray[Any, np.dtype[np.floating | np.integer]]
-Floats: TypeAlias = np.ndarray[Any, np.dtype[np.floating]]
 Ints: TypeAlias = np.ndarray[Any, np.dtype[np.integer]]
 Flags: TypeAlias = np.ndarray[Any, np.dtype[np.bool_]]
 
@@ -49,7 +48,7 @@ class Dataset(NamedTuple):
     truth: list[Truth] | None
 
 
-def to_numpy(name: str, value: ArrayLike) -> Numbers:
+def to_numpy(name: str, value: Array) -> Numbers:
     return NUMPY.take(name, value)
 
 
@@ -67,7 +66,7 @@ def to_results(image: Candidates) -> Scored:
     return Scored(to_xywh(image.boxes), image.scores.astype(np.float64), image.labels)
 
 
-def _per_box(name: str, value: ArrayLike, count: int) -> Numbers:
+def _per_box(name: str, value: Array, count: int) -> Numbers:
     column = to_numpy(name, value)
     if column.shape not in ((count,), (count, 1)):
         raise ValueError(f"{name} must have shape [{count}], one per box, got {list(column.shape)}")
@@ -86,9 +85,7 @@ def _whole(labels: Numbers) -> Ints:
     return whole
 
 
-def as_image(
-    boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike, scores_name: str = "scores"
-) -> Candidates:
+def as_image(boxes: Array, scores: Array, labels: Array, scores_name: str = "scores") -> Candidates:
     """The arrays in the dtype that fastnms works in. Without labels, every box is of class 0."""
     corners = to_numpy("boxes", boxes)
     if corners.shape != (0,) and corners.shape[1:] != (4,):
@@ -103,7 +100,7 @@ def as_image(
     )
 
 
-def as_truth(boxes: ArrayLike, labels: ArrayLike, crowd: ArrayLike = None) -> Truth:
+def as_truth(boxes: Array, labels: Array, crowd: Array = None) -> Truth:
     """From xyxy boxes. As in `nms`, a stray inverted one is allowed, but not a majority."""
     crowd = np.zeros(len(to_numpy("boxes", boxes))) if crowd is None else crowd
     image = as_image(boxes, crowd, labels, "iscrowd")
@@ -118,10 +115,10 @@ def as_truth(boxes: ArrayLike, labels: ArrayLike, crowd: ArrayLike = None) -> Tr
 
 
 def as_dataset(
-    boxes: Sequence[ArrayLike],
-    scores: Sequence[ArrayLike],
-    labels: Sequence[ArrayLike] | None,
-    truth: Sequence[Sequence[ArrayLike]] | None,
+    boxes: Sequence[Array],
+    scores: Sequence[Array],
+    labels: Sequence[Array] | None,
+    truth: Sequence[Sequence[Array]] | None,
 ) -> Dataset:
     """From the arguments of `compare`. `nms_many` names what is wrong with the first three."""
     fastnms.nms_many(boxes, scores, labels=labels, max_output=1, device="cpu")

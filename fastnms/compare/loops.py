@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastnms.compare.images import Floats, Ints
+from fastnms.compare.images import Ints
+from fastnms.facade.types import Floats
 
 
 def _classes(count: int, labels: Ints | None) -> list[Ints]:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnms.compare import extra
-from fastnms.compare.images import Flags, Floats, Ints, Scored, Truth
+from fastnms.compare.images import Flags, Ints, Scored, Truth
+from fastnms.facade.types import Floats
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from fastnms.compare import extra
-from fastnms.compare.images import Floats
 from fastnms.compare.rows import Row
+from fastnms.facade.types import Floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,8 +6,9 @@ image does not depend on the other images, so a sample only changes how often a 
 
 import numpy as np
 
-from fastnms.compare.images import Flags, Floats, Ints
+from fastnms.compare.images import Flags, Ints
 from fastnms.compare.matching import Matches
+from fastnms.facade.types import Floats
 
 _RECALL_STEPS = 100
 _CHUNK = 2**20  # samples times detections, which bounds the memory

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 import fastnms
-from fastnms.compare.images import Floats, Ints
+from fastnms.compare.images import Ints
+from fastnms.facade.types import Floats
 
 Function: TypeAlias = Callable[..., object]
 Variant: TypeAlias = str | Function | tuple[str, Function]

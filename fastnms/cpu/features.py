@@ -13,7 +13,7 @@ _OSXSAVE, _AT_HWCAP, _AT_HWCAP2 = 27, 16, 26
 
 def _bits(word: int, **positions: int) -> dict[str, int]:
     """Masks into `capabilities`, by the features' names in LLVM."""
-    return {name.replace("_", "."): 1 << 64 * word + bit for name, bit in positions.items()}
+    return {name.replace("_", "."): 1 << (64 * word + bit) for name, bit in positions.items()}
 
 
 _X86 = {
@@ -36,11 +36,11 @@ _ARM = {
     **_bits(1, sve2=1, i8mm=13, bf16=14, cssc=34, mops=43),
 }
 MASKS = {"x86_64": _X86, "aarch64": _ARM}
-WIDE = {"avx512f": 512, "avx2": 256}  # AVX alone has no wide integers
+VECTOR_BITS = {"avx512f": 512, "avx2": 256}  # AVX alone has no wide integers
 
 
 def vector_bits(features: Collection[str]) -> int:
-    return max((bits for name, bits in WIDE.items() if name in features), default=128)
+    return max((bits for name, bits in VECTOR_BITS.items() if name in features), default=128)
 
 
 def _ask_x86(library: ctypes.CDLL) -> list[int]:
@@ -53,7 +53,7 @@ def _ask_x86(library: ctypes.CDLL) -> list[int]:
     basic, extended = cpuid(1), cpuid(0x80000001)
     newer = cpuid(7) if cpuid(0)[0] >= 7 else [0] * 4
     newest = cpuid(7, 1) if newer[0] >= 1 else [0] * 4
-    saved = library.fastnms_xgetbv() & 0xFFFFFFFF if basic[2] >> _OSXSAVE & 1 else 0
+    saved = (library.fastnms_xgetbv() & 0xFFFFFFFF) if basic[2] & (1 << _OSXSAVE) else 0
     return [basic[2], *newer[1:], newest[0], newest[3], extended[2], saved]
 
 
@@ -67,7 +67,7 @@ def capabilities(extension: ModuleType) -> int:
     """What this CPU offers, as 64-bit words in one number."""
     on_x86 = extension.ARCHITECTURE == "x86_64"
     words = _ask_x86(ctypes.CDLL(extension.__file__)) if on_x86 else _ask_arm(ctypes.CDLL(None))
-    return sum(word << 64 * number for number, word in enumerate(words))
+    return sum(word << (64 * number) for number, word in enumerate(words))
 
 
 def lacking(wanted: Collection[str], extension: ModuleType) -> list[str]:

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastnms.compare.images import Floats, Ints
+from fastnms.compare.images import Ints
+from fastnms.facade.types import Floats
 
 Id: TypeAlias = int | float | str
 

@@ -78,7 +78,7 @@ def photo_readings(found: Listing, truth: Listing) -> list[Ints]:
     if not readings:
         # The way that more of the images follow is the one whose exception is worth naming.
         ids, stems = {photo.id for photo in truth.photos}, _stems(truth.photos)
-        lead = sum(((p.stem or p.id) in stems) - (p.id in ids) for p in found.photos)
+        lead = sum(int((p.stem or p.id) in stems) - int(p.id in ids) for p in found.photos)
         raise errors[-1 if lead > 0 else 0]
     return readings
 

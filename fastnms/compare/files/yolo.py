@@ -8,7 +8,8 @@ import numpy as np
 
 from fastnms.compare.errors import about
 from fastnms.compare.files.listing import Category, Listing, Photo
-from fastnms.compare.images import Floats, to_corners
+from fastnms.compare.images import to_corners
+from fastnms.facade.types import Floats
 
 _CLASS_NAMES = "classes.txt"
 

@@ -8,15 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastnms.cpu.boundary import kinds
 from fastnms.cpu.boundary.calls import Call, python_of, reserve
 from fastnms.cpu.boundary.externals import PyObject, PyTuple_GetItem, PyTuple_Size
-from fastnms.cpu.interpreter import KINDS_PER_LETTER, TYPE_NUMBERS, kind_of
+from fastnms.cpu.interpreter import KINDS_PER_LETTER, TYPE_NUMBERS
 from fastnms.cpu.lang import *
 from fastnms.cpu.lang.spans import check_range
-
-UNREADABLE, ABSENT = 0, 1  # the kinds of an object that is no suitable array, and of None
-INT8, UINT8, INT32, INT64, UINT64 = map(kind_of, ["i1", "u1", "i4", "i8", "u8"])
-FLOAT16, FLOAT32, FLOAT64 = map(kind_of, ["f2", "f4", "f8"])
 
 # The words of NumPy's PyArrayObject, from the last of the header that every object has.
 _TYPE, DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _WORDS = range(8)
@@ -31,7 +28,7 @@ class RawArray(NamedTuple):
     strides: tuple[int, int, int]  # in bytes
 
 
-NO_ARRAY = RawArray(0, ABSENT, 0, (1, 1, 1), (0, 0, 0))
+NO_ARRAY = RawArray(0, kinds.absent, 0, (1, 1, 1), (0, 0, 0))
 
 Arrays: TypeAlias = tuple[RawArray, RawArray, RawArray, RawArray, RawArray]  # of one image
 _NO_ARRAYS = (NO_ARRAY,) * 5
@@ -59,9 +56,9 @@ def words_of(call: Call, array: PyObject) -> Integers:
 def _read_array(call: Call, item: PyObject) -> RawArray:
     python, words = python_of(call), words_of(call, item)
     if words[_TYPE] != python.ndarray:
-        return replace(NO_ARRAY, "kind", ABSENT if item == python.none else UNREADABLE)
+        return replace(NO_ARRAY, "kind", kinds.absent if item == python.none else kinds.unreadable)
 
-    kind, dtype = UNREADABLE, words[_DTYPE] + python.header
+    kind, dtype = kinds.unreadable, words[_DTYPE] + python.header
     number = span_at(dtype + _TYPE_NUMBER, np.uint32, 1)[0]
     if number < TYPE_NUMBERS and span_at(dtype + _BYTE_ORDER, np.uint8, 1)[0] != _BIG_ENDIAN:
         kind = span_at(python.kinds, np.int64, TYPE_NUMBERS)[number]
@@ -79,7 +76,7 @@ def _read_array(call: Call, item: PyObject) -> RawArray:
 
 @inline
 def real_kind(like: Like) -> int:
-    return FLOAT32 if item_size(like) == 4 else FLOAT64
+    return kinds.float32 if item_size(like) == 4 else kinds.float64
 
 
 @inline

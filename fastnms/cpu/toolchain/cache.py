@@ -31,7 +31,9 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 def _sources(folder: "Traversable") -> Iterator[tuple[str, bytes]]:
     """The names and digests of the modules below a folder, on disk or in a zip."""
-    for path in sorted(folder.iterdir(), key=lambda path: path.name) if folder.is_dir() else []:
+    if not folder.is_dir():
+        return
+    for path in sorted(folder.iterdir(), key=lambda path: path.name):
         if path.name.endswith((".py", ".pyc")) and path.is_file():  # some images ship only .pyc
             yield path.name, hashlib.sha256(path.read_bytes()).digest()
         elif path.name != "__pycache__":

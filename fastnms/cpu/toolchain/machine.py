@@ -86,7 +86,7 @@ def features_among(machine: Machine, names: list[str]) -> list[str]:
 
 def vector_bits(machine: Machine) -> int:
     on_x86 = machine.architecture == "x86_64"
-    return features.vector_bits(features_among(machine, [*features.WIDE]) if on_x86 else [])
+    return features.vector_bits(features_among(machine, [*features.VECTOR_BITS]) if on_x86 else [])
 
 
 if __name__ == "__main__":  # LLVM ends the process on a CPU that it does not know

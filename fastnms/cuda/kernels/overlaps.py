@@ -50,5 +50,5 @@ def _count_flaws(
     seen = inverted = bad = 0
     for row in range(cuda.threadIdx.x, count, THREADS):
         flaw = _read(boxes, batch, image, row, settings)[1]
-        seen, inverted, bad = seen + 1, inverted + (flaw == INVERTED), bad + (flaw == BAD)
+        seen, inverted, bad = seen + 1, inverted + int(flaw == INVERTED), bad + int(flaw == BAD)
     return seen, inverted, bad

@@ -76,8 +76,8 @@ def emit_image(board: Board, table: Table, keys: Keys, slots: Slots, out: Destin
     for slot in range(start + thread, stop, threads):
         if table.states[slot] != FILTERED:
             candidates += 1
-            inverted += table.flaws[slot] == INVERTED
-            bad += table.flaws[slot] == BAD
+            inverted += int(table.flaws[slot] == INVERTED)
+            bad += int(table.flaws[slot] == BAD)
     report(board, out.reports, slots.image, found, (candidates, inverted, bad))
 
 

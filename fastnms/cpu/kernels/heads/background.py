@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnms.cpu.boundary.arrays import INT8, RawArray, item_bytes, items_at
+from fastnms.cpu.boundary import kinds
+from fastnms.cpu.boundary.arrays import RawArray, item_bytes, items_at
 from fastnms.cpu.kernels.heads.decoding import Stored, decode_seldom
 from fastnms.cpu.lang import *
 
@@ -41,7 +42,7 @@ def _rising_patterns(stored: Stored, lowest: float, highest: float) -> tuple[int
     """A low value's bits, the step that leads to ever higher values, and how many steps do."""
     size = item_bytes(stored.array)
     if size == 1:
-        least = start = -128 if stored.array.kind == INT8 else 0
+        least = start = -128 if stored.array.kind == kinds.int8 else 0
         if not _decodes_within(stored, least, lowest, highest):
             start = max(int(stored.coding.zero_point), least)
         return start, 1, least + 255 - start

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnms.cpu.boundary.arrays import ABSENT, Arrays, is_column, item_at, real_kind
+from fastnms.cpu.boundary import kinds
+from fastnms.cpu.boundary.arrays import Arrays, is_column, item_at, real_kind
 from fastnms.cpu.boundary.calls import Call, refuse, reserve, with_scratch
 from fastnms.cpu.boundary.outputs import (
     Outputs,
@@ -64,7 +65,7 @@ def _is_ready(head: Arrays, options: Options) -> bool:
         return False
     if not (can_decode(scores, like) and can_decode(boxes, like)):
         return False
-    return objectness.kind == ABSENT or (
+    return objectness.kind == kinds.absent or (
         can_decode(objectness, like) and is_column(objectness, rows)
     )
 

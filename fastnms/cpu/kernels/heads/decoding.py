@@ -5,16 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnms.cpu.boundary.arrays import (
-    FLOAT16,
-    FLOAT32,
-    INT8,
-    UINT8,
-    RawArray,
-    item_bytes,
-    read_lanes,
-    real_kind,
-)
+from fastnms.cpu.boundary import kinds
+from fastnms.cpu.boundary.arrays import RawArray, item_bytes, read_lanes, real_kind
 from fastnms.cpu.lang import *
 from fastnms.rules import Coding
 
@@ -32,7 +24,7 @@ class Stored(NamedTuple):
 
 @inline
 def can_decode(array: RawArray, like: float) -> bool:
-    return array.kind in (INT8, UINT8, FLOAT16, FLOAT32, real_kind(like))
+    return array.kind in (kinds.int8, kinds.uint8, kinds.float16, kinds.float32, real_kind(like))
 
 
 @inline
@@ -42,11 +34,11 @@ def decode(stored: Stored, offset: int, stride: int, count: int, like: float) ->
     if array.kind == real_kind(like):
         values = read_lanes(array, offset, stride, count, like)
     else:
-        if array.kind == FLOAT16:
+        if array.kind == kinds.float16:
             narrow = _from_half(read_lanes(array, offset, stride, count, np.int16))
         elif item_bytes(array) == 1:
             whole = convert(read_lanes(array, offset, stride, count, np.int8), np.int32)
-            whole = whole & (-1 if array.kind == INT8 else 255)
+            whole = whole & (-1 if array.kind == kinds.int8 else 255)
             narrow = (convert(whole, np.float32) - stored.coding.zero_point) * stored.coding.scale
         else:
             narrow = read_lanes(array, offset, stride, count, np.float32)

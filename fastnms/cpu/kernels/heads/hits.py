@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnms.cpu.boundary.arrays import ABSENT, Arrays, item_bytes
+from fastnms.cpu.boundary import kinds
+from fastnms.cpu.boundary.arrays import Arrays, item_bytes
 from fastnms.cpu.boundary.calls import Call, poll_every, refuse
 from fastnms.cpu.kernels.heads.background import Background, background_of, is_background
 from fastnms.cpu.kernels.heads.decoding import Stored, decode, decode_seldom
@@ -49,7 +50,7 @@ def open_matrix(
     scores, threshold = Stored(array, codings.scores, options.logits), options.score_threshold
     (rows, classes, _depth), (row_step, class_step, _depth) = array.shape, array.strides
     by_class = classes < LANES or (rows >= LANES and abs(row_step) < abs(class_step))
-    has_objectness = weights.kind != ABSENT
+    has_objectness = weights.kind != kinds.absent
     objectness, arena = take(arena, threshold, rows + LANES)
     sound, too_low = score_range(options), threshold  # no score up to that can be a hit
     if has_objectness:
@@ -79,7 +80,7 @@ def open_matrix(
         sound=sound,
         has_objectness=has_objectness,
         objectness=objectness,
-        has_thresholds=thresholds.kind != ABSENT,
+        has_thresholds=thresholds.kind != kinds.absent,
         thresholds=span_at(thresholds.data, threshold, classes),
         call=call,
     )

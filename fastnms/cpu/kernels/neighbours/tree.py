@@ -156,12 +156,9 @@ def _summarise(job: Job, tree: Tree) -> None:
                 tree.first_children[block_of(slot)] = block - lane_of(slot)
             at, solid = _envelope_at(tree, slot), is_solid(core)
             for field in range(3):
-                lows, highs = (
-                    where(solid, core[field], np.inf),
-                    where(solid, core[field + 3], -np.inf),
-                )
-                envelopes[at + field * LANES] = smallest(lows)
-                envelopes[at + (field + 3) * LANES] = largest(highs)
+                low = smallest(where(solid, core[field], np.inf))
+                high = largest(where(solid, core[field + 3], -np.inf))
+                envelopes[at + field * LANES], envelopes[at + (field + 3) * LANES] = low, high
         first, above = above, above + blocks_for(above - first)
 
 

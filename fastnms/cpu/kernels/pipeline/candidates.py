@@ -4,17 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnms.cpu.boundary.arrays import (
-    ABSENT,
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    INT64,
-    UINT64,
-    RawArray,
-    item_at,
-    read_lanes,
-)
+from fastnms.cpu.boundary import kinds
+from fastnms.cpu.boundary.arrays import RawArray, item_at, read_lanes
 from fastnms.cpu.boundary.calls import Call, refuse
 from fastnms.cpu.kernels.job import Job
 from fastnms.cpu.kernels.shapes.blocks import is_most, load_boxes, take_fields
@@ -30,7 +21,7 @@ _fits_int64 = formula(checks.fits_int64)
 _is_whole_label = formula(checks.is_whole_label)
 
 
-class Plan(NamedTuple):
+class Grouping(NamedTuple):
     members: Integers  # rows, group after group; each group's result overwrites its start
     starts: Integers  # by group, and then the end of the last
     kept: Integers  # by group
@@ -82,7 +73,7 @@ def gather(column: RawArray, rows: Integers, out: Integers, like: Like) -> None:
 def _whole(labels: RawArray, row: int) -> tuple[int, bool]:
     """A label that is a float, and whether it is a whole number that fits int64."""
     at = row * labels.strides[0]
-    if labels.kind == FLOAT32:
+    if labels.kind == kinds.float32:
         value = widened(item_at(labels, at, np.float32))
     else:
         value = item_at(labels, at, np.float64)
@@ -92,12 +83,12 @@ def _whole(labels: RawArray, row: int) -> tuple[int, bool]:
 
 @inline
 def _are_floats(labels: RawArray) -> bool:
-    return labels.kind in (FLOAT32, FLOAT64)
+    return labels.kind in (kinds.float32, kinds.float64)
 
 
 @inline
 def can_be_labels(labels: RawArray) -> bool:
-    return labels.kind in (INT32, INT64, UINT64) or _are_floats(labels)
+    return labels.kind in (kinds.int32, kinds.int64, kinds.uint64) or _are_floats(labels)
 
 
 @kernel
@@ -115,9 +106,9 @@ def check_labels(labels: RawArray, call: Call) -> None:
 @kernel
 def read_labels(labels: RawArray, rows: Integers, out: Integers) -> None:
     """As int64, and zeros if there are none."""
-    if labels.kind == ABSENT:
+    if labels.kind == kinds.absent:
         fill(part(out, 0, len(rows)), 0)
-    elif labels.kind == INT32:
+    elif labels.kind == kinds.int32:
         gather(labels, rows, out, np.int32)
     elif _are_floats(labels):
         for i in range(len(rows)):
@@ -127,15 +118,17 @@ def read_labels(labels: RawArray, rows: Integers, out: Integers) -> None:
 
 
 @kernel
-def group_by_label(job: Job, labels: RawArray, rows: Integers, plan: Plan, arena: Arena) -> int:
-    """Copy `rows` to the plan, one label after another and otherwise in order.
+def group_by_label(
+    job: Job, labels: RawArray, rows: Integers, grouping: Grouping, arena: Arena
+) -> int:
+    """Copy `rows` to the grouping, one label after another and otherwise in order.
 
     Return the number of groups.
     """
-    count, members, starts = len(rows), plan.members, plan.starts
+    count, members, starts = len(rows), grouping.members, grouping.starts
     values, arena = take(arena, np.int64, count)
     low = high = 0
-    if count and labels.kind != ABSENT and not job.options.class_agnostic:
+    if count and labels.kind != kinds.absent and not job.options.class_agnostic:
         read_labels(labels, rows, values)
         low = high = values[0]
         for i in range(count):

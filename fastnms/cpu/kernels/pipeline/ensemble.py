@@ -4,17 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnms.cpu.boundary.arrays import (
-    ABSENT,
-    INT64,
-    NO_ARRAY,
-    UINT64,
-    Arrays,
-    as_column,
-    as_table,
-    item_at,
-    real_kind,
-)
+from fastnms.cpu.boundary import kinds
+from fastnms.cpu.boundary.arrays import NO_ARRAY, Arrays, as_column, as_table, item_at, real_kind
 from fastnms.cpu.boundary.calls import Call, refuse, reserve
 from fastnms.cpu.boundary.outputs import start_results
 from fastnms.cpu.boundary.scheduler import start_work
@@ -43,11 +34,15 @@ class _Joined(NamedTuple):
 def run_fusion(call: Call, given: Span[Arrays], options: Options, shape: Linked) -> None:
     """From an image for each model, and a last one that holds their weights as float64 or None."""
     models, weights = part(given, 0, len(given) - 1), given[len(given) - 1][0]
-    is_unsigned, rows = models[0][2].kind == UINT64, 0
+    is_unsigned, rows = models[0][2].kind == kinds.uint64, 0
     for model in range(len(models)):
         boxes, _, labels, _, _ = models[model]
         rows += boxes.shape[0]
-        if labels.kind == ABSENT or (labels.kind == UINT64) != is_unsigned or rows > MAX_CANDIDATES:
+        if (
+            labels.kind == kinds.absent
+            or (labels.kind == kinds.uint64) != is_unsigned
+            or rows > MAX_CANDIDATES
+        ):
             refuse(call)
     joined = _reserve_joined(call, rows, options.iou_threshold)
     arena: Arena = reserve(call, np.uint8, image_scratch_bytes(NO_ARRAY, rows, options, shape))
@@ -55,7 +50,7 @@ def run_fusion(call: Call, given: Span[Arrays], options: Options, shape: Linked)
     start_work(call, work_in(options, rows))
     count, all_weights = 0, 0.0
     for model in range(len(models)):
-        weight = 1.0 if weights.kind == ABSENT else item_at(weights, 8 * model, np.float64)
+        weight = 1.0 if weights.kind == kinds.absent else item_at(weights, 8 * model, np.float64)
         image = open_image(call, models[model], options, shape)
         count, all_weights = _append(image, weight, joined, count, arena), all_weights + weight
     all_rows = replace(options, "score_threshold", np.nan)
@@ -99,7 +94,7 @@ def _append(model: Workspace, weight: float, joined: _Joined, start: int, arena:
 def _as_arrays(joined: _Joined, count: int, is_unsigned: bool) -> Arrays:
     boxes = as_table(part(joined.boxes, 0, 4 * count), 4)
     scores = as_column(part(joined.scores, 0, count), real_kind(joined.scores))
-    labels = as_column(part(joined.labels, 0, count), UINT64 if is_unsigned else INT64)
+    labels = as_column(part(joined.labels, 0, count), kinds.uint64 if is_unsigned else kinds.int64)
     return boxes, scores, labels, NO_ARRAY, NO_ARRAY
 
 

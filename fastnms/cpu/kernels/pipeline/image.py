@@ -11,7 +11,7 @@ from fastnms.cpu.boundary.scheduler import helpers_for, pieces_for, rouse, share
 from fastnms.cpu.kernels.job import Job, arena_bytes
 from fastnms.cpu.kernels.methods.regions import regions_wanted
 from fastnms.cpu.kernels.pipeline.candidates import (
-    Plan,
+    Grouping,
     check_boxes,
     check_labels,
     group_by_label,
@@ -40,7 +40,7 @@ _MOST_PIECES = 256  # into which an image's groups are cut, for threads to draw
 class _Groups(NamedTuple):
     method: GroupMethod
     job: Job
-    plan: Plan
+    grouping: Grouping
     size: int  # how many there are
     per_piece: int
     first: int  # the group that the first piece starts with; the last one's turn wraps round
@@ -78,7 +78,7 @@ def run_image(method: GroupMethod, image: Workspace, shape: Linked, arena: Arena
     starts, arena = take(arena, np.uint32, size + 1)
     kept, arena = take(arena, np.uint32, size)
     rows, arena = take(arena, np.uint32, size + LANES)
-    plan, wanted = Plan(image.rows, starts, kept), _first_shortlist(job.options)
+    grouping, wanted = Grouping(image.rows, starts, kept), _first_shortlist(job.options)
 
     check_labels(labels, job.call)
     count = candidates = select(job, scores, rows)
@@ -98,12 +98,12 @@ def run_image(method: GroupMethod, image: Workspace, shape: Linked, arena: Arena
             count = select(this_try, own, rows)
 
         job.inverted[0] = 0
-        groups = group_by_label(job, labels, part(rows, 0, count), plan, arena)
-        _run_groups(method, this_try, plan, groups, arena)
+        groups = group_by_label(job, labels, part(rows, 0, count), grouping, arena)
+        _run_groups(method, this_try, grouping, groups, arena)
         # Fusion has counted each model's boxes alone.
         if job.options.method != Method.FUSION and is_most(job.inverted[0], candidates):
             refuse(job.call)
-        found = _merge(job, plan, groups, arena)
+        found = _merge(job, grouping, groups, arena)
         if not shortened or found == job.options.max_output:
             return found
         count = candidates = select(job, own, rows)
@@ -128,40 +128,42 @@ def _score_near_rank(job: Job, rows: Integers, position: int, arena: Arena) -> f
 
 
 @inline
-def _members_of(plan: Plan, group: int) -> Integers:
-    return part(plan.members, plan.starts[group], plan.starts[group + 1])
+def _members_of(grouping: Grouping, group: int) -> Integers:
+    return part(grouping.members, grouping.starts[group], grouping.starts[group + 1])
 
 
 @inline
-def _run_groups(method: GroupMethod, job: Job, plan: Plan, count: int, arena: Arena) -> None:
-    helpers = helpers_for(job.call, work_in(job.options, plan.starts[count]))
+def _run_groups(
+    method: GroupMethod, job: Job, grouping: Grouping, count: int, arena: Arena
+) -> None:
+    helpers = helpers_for(job.call, work_in(job.options, grouping.starts[count]))
     if not helpers or count < 2:
-        _run_piece(_Groups(method, job, plan, count, count, 0), 0, arena)
+        _run_piece(_Groups(method, job, grouping, count, count, 0), 0, arena)
         return
 
     # Start with the largest group: if it came last, the other threads would stand idle.
     fullest = 0
     for group in range(count):
-        if len(_members_of(plan, group)) > len(_members_of(plan, fullest)):
+        if len(_members_of(grouping, group)) > len(_members_of(grouping, fullest)):
             fullest = group
-    size, per_piece = len(_members_of(plan, fullest)), pieces_for(count, _MOST_PIECES)
-    is_dominant = 3 * size > 2 * plan.starts[count] and job.options.method == Method.GREEDY
+    size, per_piece = len(_members_of(grouping, fullest)), pieces_for(count, _MOST_PIECES)
+    is_dominant = 3 * size > 2 * grouping.starts[count] and job.options.method == Method.GREEDY
     if is_dominant and regions_wanted(job, size) > 1:
         helpers = 0  # they are better used on its regions
-    groups = _Groups(method, job, plan, count, per_piece, fullest)
+    groups = _Groups(method, job, grouping, count, per_piece, fullest)
     scratch = part(arena, 0, arena_bytes(size, job.options))
     share(job.call, _run_piece, groups, pieces_for(count, per_piece), helpers, scratch)
 
 
 @kernel
 def _run_piece(groups: _Groups, piece: int, arena: Arena) -> None:
-    """Each group's result has its own place in the plan, so it matters not who computes it."""
-    method, job, plan, count, per_piece, first = groups
+    """Each group's result has its own place in the grouping, so it matters not who computes it."""
+    method, job, grouping, count, per_piece, first = groups
     done = 0
     for turn in range(piece * per_piece, min((piece + 1) * per_piece, count)):
         group = first + turn if first + turn < count else first + turn - count
-        rows = _members_of(plan, group)
-        plan.kept[group] = method(job, rows, arena)
+        rows = _members_of(grouping, group)
+        grouping.kept[group] = method(job, rows, arena)
         done += len(rows)
         if done > _BOXES_PER_POLL:
             done = 0
@@ -169,11 +171,13 @@ def _run_piece(groups: _Groups, piece: int, arena: Arena) -> None:
 
 
 @inline
-def _merge(job: Job, plan: Plan, groups: int, arena: Arena) -> int:
-    """Join the groups' results at the start of the plan, best first."""
-    count = plan.kept[0] if groups else 0
+def _merge(job: Job, grouping: Grouping, groups: int, arena: Arena) -> int:
+    """Join the groups' results at the start of the grouping, best first."""
+    count = grouping.kept[0] if groups else 0
     for group in range(1, groups):
-        count = copy(part(_members_of(plan, group), 0, plan.kept[group]), plan.members, count)
+        count = copy(
+            part(_members_of(grouping, group), 0, grouping.kept[group]), grouping.members, count
+        )
     if groups > 1:
-        rank(job.final_scores, part(plan.members, 0, count), arena)
+        rank(job.final_scores, part(grouping.members, 0, count), arena)
     return min(count, job.options.max_output)

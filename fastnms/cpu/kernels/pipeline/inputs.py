@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnms.cpu.boundary.arrays import ABSENT, Arrays, RawArray, is_column, real_kind
+from fastnms.cpu.boundary import kinds
+from fastnms.cpu.boundary.arrays import Arrays, RawArray, is_column, real_kind
 from fastnms.cpu.boundary.calls import Call, refuse, reserve
 from fastnms.cpu.kernels.job import Job, Outlines, notes_leaders
 from fastnms.cpu.kernels.pipeline.candidates import can_be_labels
@@ -34,7 +35,7 @@ class Workspace(NamedTuple):
 @inline
 def are_ready(boxes: RawArray, options: Options, shape: Linked) -> bool:
     """Whether kernels can read these boxes. The facade has checked any rows of no fixed width."""
-    if boxes.kind <= ABSENT or boxes.shape[0] > MAX_CANDIDATES:
+    if boxes.kind <= kinds.absent or boxes.shape[0] > MAX_CANDIDATES:
         return False
     if not shape.copied:
         return True
@@ -53,7 +54,7 @@ def open_image(call: Call, given: Arrays, options: Options, shape: Linked) -> Wo
         are_ready(boxes, options, shape)
         and scores.kind == real_kind(options.iou_threshold)
         and is_column(scores, count)
-        and (labels.kind == ABSENT or (can_be_labels(labels) and is_column(labels, count)))
+        and (labels.kind == kinds.absent or (can_be_labels(labels) and is_column(labels, count)))
     ):
         refuse(call)
     job = new_job(call, boxes, options, shape)
@@ -92,6 +93,6 @@ def _with_rows(job: Job, arrays: ImageArrays, count: int) -> Job:
     if notes_leaders(options):
         job = replace(job, "leaders", reserve(call, np.int32, count))
         fill(job.leaders, -1)  # as `nms_groups` marks a box that takes no part
-    if arrays.own_thresholds.kind != ABSENT:
+    if arrays.own_thresholds.kind != kinds.absent:
         job = replace(job, "own_thresholds", span_at(arrays.own_thresholds.data, like, count))
     return job

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastnms.cpu.boundary.arrays import ABSENT, UINT64
+from fastnms.cpu.boundary import kinds
 from fastnms.cpu.boundary.outputs import Outputs, add_integers, add_reals, add_table, outputs_for
 from fastnms.cpu.kernels.job import Job
 from fastnms.cpu.kernels.methods.merging import corners_of, merge_to_means, merge_to_unions
@@ -29,14 +29,14 @@ def give(image: Workspace, number: int, count: int, arena: Arena) -> None:
         outputs, labels = outputs_for(job.call, number, 4), image.arrays.labels
         _add_boxes(outputs, 0, job, rows, arena)
         _add_scores(outputs, 1, job, rows)
-        read_labels(labels, rows, add_integers(outputs, 2, count, labels.kind == UINT64))
+        read_labels(labels, rows, add_integers(outputs, 2, count, labels.kind == kinds.uint64))
         _add_indices(outputs, 3, image, rows)
 
 
 @inline
 def _add_indices(outputs: Outputs, position: int, image: Workspace, rows: Integers) -> None:
     out, origins = add_integers(outputs, position, len(rows), False), image.arrays.origins
-    if origins.kind == ABSENT:
+    if origins.kind == kinds.absent:
         copy(rows, out, 0)
     else:
         gather(origins, rows, out, np.int64)
