@@ -250,11 +250,14 @@ def test_a_recorded_call_hands_on_its_arguments_in_order(torch, name, monkeypatc
     function, handler = getattr(fastnms, name), mock.Mock()
     monkeypatch.setitem(function.__globals__, "is_recording", lambda: True)
     monkeypatch.setitem(function.__globals__, "operators", lambda: handler)
-    names = inspect.signature(function).parameters
+    names = list(inspect.signature(function).parameters)
+    order = list(_ARGUMENTS.get(name, names))  # an operator has one of its own
+    function(**{name: name for name in order})
     function(**{name: name for name in names})
-    order = _ARGUMENTS.get(name, names)  # an operator has one of its own
-    assert [call.args for call in handler.mock_calls] == [(function, *order)]
-    assert {*order} == {*names}
+    first, second = handler.mock_calls
+    assert first.args == (function, *order)
+    # An option that the operator lacks takes the call out of the graph.
+    assert second == (first if {*order} == {*names} else mock.call.run_outside(function, *names))
 
 
 def test_the_schemas_are_those_of_saved_programs(torch):

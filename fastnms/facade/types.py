@@ -72,7 +72,7 @@ class _Decaying(TypedDict, total=False):
     sigma: float
 
 
-class MatrixKeywords(NmsKeywords, _Decaying):
+class MatrixKeywords(GroupKeywords, BatchedKeywords, _Decaying):
     pass
 
 

@@ -71,16 +71,17 @@ def test_a_symbol_that_a_later_process_would_lack_is_named(project, symbol):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("value = wav(options.x)", "name 'wav' is not defined"),
-        ("value = options.y", "Unknown attribute 'y'"),
-        ("print(options.x); value = 0.0", "run it with FASTNMS_KERNELS=python"),
+        ("value = wav(x)", "name 'wav' is not defined"),
+        ("value = x.y", "Unknown attribute 'y'"),
+        ("print(x); value = 0.0", "run it with FASTNMS_KERNELS=python"),
+        ("breakpoint(); value = 0.0", "run it with FASTNMS_KERNELS=python"),
     ],
 )
 def test_a_slip_in_a_kernel_gets_numbas_message_and_line(project, line, message):
-    edit_entries(project, "value = wave(options.x) / options.divisor", line)
+    edit_entries(project, "    return total(", f"    {line}\n    return total(")
     printed = python_in(project, "-c", CHECK, succeeds=False).stderr
     assert message in printed and line in printed and "entries.py" in printed
-    assert "pip install" not in printed
+    assert "pip install" not in printed and "wave(options.x)" not in printed  # nor the caller
 
 
 @pytest.mark.parametrize("env", [{"FASTNMS_KERNELS": "python"}, {"NUMBA_DISABLE_JIT": 1}])

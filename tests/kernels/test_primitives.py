@@ -245,13 +245,14 @@ def test_every_primitive_has_a_case():
     primitives = {
         function
         for function, kind in builtin_registry.globals
-        if isinstance(kind, types.Function) and ".cpu.lang." in (function.__module__ or "")
+        if isinstance(kind, types.Function)
+        and ".cpu.lang." in str(getattr(function, "__module__", ""))
     }
     kernels = [*CASES.values(), note, note_lanes, half, half_through_pointer]
     used = [globals().get(name) for function in kernels for name in function.__code__.co_names]
     names = {function.__name__ for function in primitives}
     assert len(names) > 40
-    assert names - {getattr(function, "__name__", "") for function in used} == {"print"}
+    assert names <= {getattr(function, "__name__", "") for function in used}
 
 
 def test_python_checks_every_access():

@@ -1,7 +1,9 @@
 """What makes a function a kernel. This is the one place that sets Numba's options."""
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import NoReturn, TypeVar
 
@@ -15,7 +17,7 @@ from numba.core.typing import templates
 
 from fastnms.cpu.lang.primitive import NumbaType, Operation, lowers
 
-__all__ = ["inline", "kernel", "print"]
+__all__ = ["breakpoint", "inline", "kernel", "print"]
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -30,6 +32,7 @@ _OPTIONS = {
 }
 
 _dispatchers: dict[Operation, CPUDispatcher] = {}
+_errors: list[errors.TypingError] = []  # callees' first
 
 
 class Unlinked(codegen.JITCodeLibrary):
@@ -62,15 +65,33 @@ class _Compiler(compiler.Compiler):
         return super().define_pipelines()
 
     def compile_extra(self, function: Operation) -> compiler.CompileResult:
-        """Numba says where every error is, except for a name that is not defined."""
         try:
             return super().compile_extra(function)
         except errors.TypingError as error:
+            # Numba says where every error is, except for a name that is not defined.
             for block in self.state.func_ir.blocks.values():
                 for line in block.find_insts(Assign):
                     if isinstance(line.value, Global) and line.value.value is UNDEFINED:
                         error.add_context(f"looking up {line.value.name}{line.loc.strformat()}")
+            _errors.append(error)
             raise
+
+
+def _quotes(outer: Exception, inner: Exception) -> bool:
+    return "".join(str(inner).split()[-20:]) in "".join(str(outer).split())
+
+
+@contextmanager
+def innermost_error() -> Iterator[None]:
+    """Numba wraps a kernel's error in one for each caller, which buries it in 200 lines."""
+    try:
+        yield
+    except errors.TypingError as outer:
+        # Numba may also have got over an error, by trying other types.
+        causes = (inner for inner in _errors if _quotes(outer, inner))
+        raise next(causes, outer).with_traceback(None) from None
+    finally:
+        _errors.clear()
 
 
 class _Dispatcher(CPUDispatcher):
@@ -107,13 +128,13 @@ def dispatcher_of(function: Operation) -> CPUDispatcher:
     return _dispatchers[function]
 
 
-def print(*values: object) -> None:
-    """For debugging, with FASTNMS_KERNELS=python."""
-    builtins.print(*values)
+# For debugging. These are copies, so that Numba still treats the builtins as others expect.
+print, breakpoint = partial(builtins.print), partial(builtins.breakpoint)
 
 
-def _refuse_print(*_: NumbaType) -> NoReturn:
-    raise errors.TypingError("a compiled kernel cannot print: run it with FASTNMS_KERNELS=python")
+def _refuse(*_: NumbaType) -> NoReturn:
+    raise errors.TypingError("a compiled kernel cannot do that: run it with FASTNMS_KERNELS=python")
 
 
-lowers(print, _refuse_print)(_refuse_print)
+for _function in print, breakpoint:
+    lowers(_function, _refuse)(_refuse)

@@ -273,8 +273,10 @@ def take(arena: Arena, like: Like, count: int) -> tuple[Span[Any], Arena]:
     Every build checks that they fit, so a size that is too small is an error and does no harm.
     """
     padding = -arena.address % CACHE_LINE
-    rest = part(arena, padding + count * item_size(like), len(arena))
-    return Span(arena.address + padding, like, count, arena.owner), rest
+    used = padding + count * item_size(like)
+    if not 0 <= used <= len(arena):
+        raise IndexError(f"the arena is too small: {used} bytes do not lie within {len(arena)}")
+    return Span(arena.address + padding, like, count, arena.owner), part(arena, used, len(arena))
 
 
 @lowers(take, lambda arena, like, _: types.Tuple([_span_of(like), arena]))

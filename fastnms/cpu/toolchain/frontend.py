@@ -8,7 +8,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from fastnms.cpu.boundary.lifecycle import Entry
 from fastnms.cpu.lang.control import c_function
-from fastnms.cpu.lang.functions import Unlinked, dispatcher_of
+from fastnms.cpu.lang.functions import Unlinked, dispatcher_of, innermost_error
 
 
 def bitcode(entries: Mapping[str, Entry]) -> bytes:
@@ -16,7 +16,7 @@ def bitcode(entries: Mapping[str, Entry]) -> bytes:
 
     The function that Python calls has its entry's name after "entry.".
     """
-    with global_compiler_lock:
+    with global_compiler_lock, innermost_error():
         return _link([_compile(name, entry) for name, entry in entries.items()]).as_bitcode()
 
 
