@@ -201,6 +201,12 @@ def test_symbolic_trace_is_an_error_that_names_it(image, name):
         symbolic_trace(call, image(40))
 
 
+def test_so_it_is_beside_constant_boxes(image):
+    boxes = image(40)[0]
+    with pytest.raises(RuntimeError, match="symbolic_trace"):
+        symbolic_trace(lambda b, s, c: fastnms.nms(boxes, s), image(40))
+
+
 def test_the_transforms_of_torch_func(torch, image):
     boxes, scores, _ = image(40)
     gradient = torch.func.grad(lambda s: s[fastnms.nms(boxes, s)].sum())(scores)

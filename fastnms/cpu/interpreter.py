@@ -11,6 +11,10 @@ from fastnms.cpu import threads
 KINDS_PER_LETTER = 16  # more than any item size
 TYPE_NUMBERS = 32  # more than NumPy's number for any of its own dtypes
 
+# The words that `own_metric.py` shares with its shape. The pair is two row numbers, or else -1.
+FUNCTION, FAILED_PAIR, WORDS = range(3)
+ROW_BITS = 32
+
 
 def kind_of(dtype: type[np.generic] | str) -> int:
     """A number for a dtype, the same on every platform."""

@@ -10,17 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastnms.cpu import loader
 from fastnms.cpu.compiling import compile_safely
+from fastnms.cpu.interpreter import FAILED_PAIR, FUNCTION, ROW_BITS, WORDS
 from fastnms.rules import OverlapFunction
 
 if TYPE_CHECKING:
     from fastnms.cpu.snapshot import Snapshot
 
 Found = TypeVar("Found")
-
-# The words of the context that `shapes/own.py` gets. The pair is two row numbers, or else -1.
-FUNCTION, FAILED_PAIR, WORDS = range(3)
-ROW_BITS = 32
 
 
 class _Compiled(NamedTuple):
@@ -62,10 +60,14 @@ def _compile(function: "Snapshot", dtype: np.dtype[Any], axes: tuple[int, ...]) 
         except Exception:
             return math.nan
 
-    if numba.config.DISABLE_JIT:  # then the function is plain Python, and so can be debugged
-        row = ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype))
-        callback = ctypes.CFUNCTYPE(ctypes.c_double, row, row)(call)
-        return _Compiled(jitted, callback, ctypes.cast(callback, ctypes.c_void_p).value or 0)
+    if numba.config.DISABLE_JIT and not loader.chosen_build():  # so it can be debugged too
+        from fastnms.cpu.lang.control import pointer_in_python
+
+        def call_at(*addresses: int) -> float:
+            row = ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype))
+            return call(*(ctypes.cast(address, row) for address in addresses))
+
+        return _Compiled(jitted, call_at, pointer_in_python(call_at))
     row = numba.types.CPointer(numba.from_dtype(dtype))
     compiled = numba.cfunc(numba.float64(row, row))(call)
     return _Compiled(jitted, compiled, compiled.address)

@@ -42,13 +42,11 @@ def shared_with_numpy(images: Images) -> "tuple[Images, Callable[[HostArray], Te
     torch, first = sys.modules.get("torch"), images[0][0]
     if torch is None or type(first) is not torch.Tensor or not first.is_cpu:
         return None
-    arrays = []  # a comprehension would cost a twentieth of a small call
+    share, arrays = torch.Tensor.numpy, []  # a comprehension would cost a twentieth of a small call
     try:
         for boxes, scores, labels in images:
-            arrays.append(
-                (boxes.numpy(), scores.numpy(), None if labels is None else labels.numpy())
-            )
-    except (AttributeError, RuntimeError, TypeError):  # one is no tensor, or NumPy cannot share it
+            arrays.append((share(boxes), share(scores), None if labels is None else share(labels)))
+    except (RuntimeError, TypeError):  # one is no tensor, or NumPy cannot share it
         return None
     return tuple(arrays), torch.from_numpy
 

@@ -12,12 +12,14 @@ from fastnms.cpu.boundary.functions import from_source
 from fastnms.cpu.boundary.lifecycle import entry_for
 from fastnms.cpu.boundary.outputs import add_integers, outputs_for, start_results
 from fastnms.cpu.interpreter import PYTHON, new_handle
+from fastnms.cpu.kernels.pipeline import image
 from fastnms.cpu.lang import *
 from fastnms.cpu.lang import spans
 from fastnms.cpu.lang.control import Stop
 from fastnms.cpu.toolchain import engine, frontend
 from fastnms.facade.options import make_options
 from fastnms.rules import Codings
+from tests import scenes
 from tests.deploy.processes import python
 from tests.kernels.support import new_call, python_kernels
 
@@ -76,7 +78,7 @@ def test_in_python_it_is_a_traceback():
     assert "takes_what_it_is_told" in [entry.name for entry in raised.traceback]
 
 
-def test_a_call_frees_all_its_memory_however_it_ends(patch):
+def test_a_call_that_runs_out_of_memory_frees_what_it_has(patch):
     polygons = np.random.default_rng(0).random((5, 20, 2))
     allocate, made = spans.allocate, []
 
@@ -146,3 +148,33 @@ debugger.run("print(fastnms.nms([[0], [1], [9]], [1, 3, 2], metric=near))")
 """
     printed = python("-c", code, env=env).stdout
     assert "Span([0 1 2])" in printed and "[1 2]" in printed
+
+
+def test_ctrl_c_gets_through_a_metric_that_runs_as_python():
+    code = """
+import fastnms
+def interrupted(a, b):
+    raise KeyboardInterrupt
+try:
+    fastnms.nms([[0], [1]], [2, 1], metric=interrupted)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert python("-c", code, env={"NUMBA_DISABLE_JIT": 1, "FASTNMS_KERNELS": "jit"}).stdout
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_many_short_pieces_poll_as_often_as_one_long_one(patch, threads, count):
+    """Their groups and images are each too small to poll."""
+    polls = []
+    patch(calls, "look_for_signals", polls.append)
+    patch(scheduler, "WORK_PER_THREAD", 10)
+    patch(image, "_BOXES_PER_POLL", 15)
+    boxes, scores, _ = scenes.make(200)
+    threads(count)
+    with python_kernels():
+        fastnms.nms(boxes, scores, labels=np.arange(200) % 20)
+        assert len(polls) >= 10
+        polls.clear()
+        fastnms.nms_many(np.split(boxes, 20), np.split(scores, 20))
+        assert len(polls) >= 10

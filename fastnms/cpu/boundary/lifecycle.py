@@ -26,8 +26,8 @@ def entry_for(
     """Python calls it with `(PYTHON, images, options, extras or None)`, and at least one image.
 
     `work` gets the options rounded to the working dtype `real`. It checks the arrays, lets go of
-    the GIL by `start_work`, computes, and then takes the GIL back by `start_results`. Wherever it
-    stops, `end` puts everything right.
+    the GIL by `start_work`, computes, and then makes its results. It may also make them first,
+    and fill them as it computes. Wherever it stops, `end` puts everything right.
     """
     example = example_of(Options, real)._replace(inverse_sigma=0.0)  # which float32 may not hold
 

@@ -1,7 +1,7 @@
 """New NumPy arrays for a call's results, which kernels fill as spans.
 
 The results are a tuple with a tuple of arrays for each image. Only the caller's thread may make
-them, and from `start_results` on it holds the GIL.
+them: after `start_results`, which takes the GIL, and with no `start_work` in between.
 """
 
 from typing import NamedTuple

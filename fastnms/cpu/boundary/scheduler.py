@@ -17,7 +17,7 @@ from fastnms.cpu.boundary.calls import (
     checked,
     guarded,
     look_for_signals,
-    poll_every,
+    poll,
     python_of,
     release_gil,
     reserve,
@@ -123,14 +123,15 @@ def share(
 ) -> None:
     """Call the kernel `run(context, piece, arena)` for each piece of some work, in any order.
 
-    Up to so many helpers take part, each with its own arena of that size. When this returns or
-    stops, none of them is in it any more.
+    Up to so many helpers take part, each with its own arena of that size. It polls between
+    pieces. When it returns or stops, none of them is in it any more.
     """
     seats = min(helpers, pieces - 1)
     if seats <= 0:
         for piece in range(pieces):
+            if piece:
+                poll(call)
             run(context, piece, arena)
-            poll_every(call, 64, piece)
         return
 
     drawn: Integers = reserve(call, np.int64, 1)  # on a cache line of its own
@@ -156,13 +157,11 @@ def _help_with(offers: Span[_Offer]) -> int:
 @kernel
 def _work_on(offers: Span[_Offer], arena: Arena) -> None:
     call, run, context, pieces, drawn, _ = offers[0]
-    for done in range(pieces):
-        piece = fetch_add(drawn, 0, 1)
-        if piece >= pieces:
-            return
-        stop_if_failed(call)
+    piece = fetch_add(drawn, 0, 1)
+    while piece < pieces:
+        poll(call)
         run(context, piece, arena)
-        poll_every(call, 64, done)
+        piece = fetch_add(drawn, 0, 1)
 
 
 @kernel

@@ -27,7 +27,7 @@ Result = TypeVar("Result")
 _functions: dict[int, Operation] = {}  # by what stands for their addresses in Python
 
 
-def _address_of(function: Operation) -> int:
+def pointer_in_python(function: Operation) -> int:
     _functions[id(function)] = function
     return id(function)
 
@@ -101,7 +101,7 @@ def callback(
     returns, takes = typeof(result), [typeof(example) for example in examples]
 
     def pointer_to(function: Operation) -> int:
-        return _address_of(function)
+        return pointer_in_python(function)
 
     @lowers(pointer_to, integer)
     def _(use: Use, function: Value) -> Value:
@@ -149,8 +149,8 @@ def c_function(
 def as_c_function(function: Callable[[Any], int], like: int | Span[Item]) -> int:
     """The address of the `c_function` for a kernel with one argument, of the type of `like`."""
     if isinstance(like, int):
-        return _address_of(function)
-    return _address_of(lambda address: function(Span(address, like.like, 1)))
+        return pointer_in_python(function)
+    return pointer_in_python(lambda address: function(Span(address, like.like, 1)))
 
 
 @lowers(as_c_function, integer)
@@ -174,7 +174,8 @@ def _(use: Use, address: Value, argument: Value) -> None:
 def call_cfunc(address: int, first: int, second: int) -> float:
     """Call a `numba.cfunc` that takes two pointers and returns a float64."""
     prototype = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p)
-    return Float64(prototype(address)(first, second))
+    function: Callable[..., Any] = _functions.get(address) or prototype(address)
+    return Float64(function(first, second))
 
 
 @lowers(call_cfunc, double)

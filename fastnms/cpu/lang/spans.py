@@ -291,7 +291,7 @@ def _(use: Use, arena: Value, like: Value, count: Value) -> Value:
     return use.context.make_tuple(builder, returns, [items, rest])
 
 
-_heap: dict[int, Arena] = {}
+_heap: dict[int, Arena] = {}  # in Python. After an exception a call's stay, for a debugger to see
 
 
 def allocate(size: int) -> Arena:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnms.cpu.boundary.arrays import Arrays, RawArray
-from fastnms.cpu.boundary.calls import Call, poll, refuse, reserve
+from fastnms.cpu.boundary.calls import Call, refuse, reserve
 from fastnms.cpu.boundary.outputs import add_table, outputs_for, start_results
 from fastnms.cpu.boundary.scheduler import helpers_for, pieces_for, share, start_work
 from fastnms.cpu.kernels.job import Job
@@ -87,8 +87,6 @@ def _load(job: Job, shape: Linked, boxes: RawArray, first: int) -> Blocks:
 def _fill_piece(table: _Table, piece: int, _: Arena) -> None:
     job, singles, others, is_turned, at_once, values = table
     count, width, tail = len(singles.rows), len(others.rows), stack(values, LANES)
-    if piece:
-        poll(job.call)
     for slot in range(piece * at_once, min((piece + 1) * at_once, count)):
         box, row = box_at(singles.fields, slot), singles.rows[slot]
         for block in range(blocks_for(width)):

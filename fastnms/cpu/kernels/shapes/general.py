@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnms.cpu.boundary.arrays import RawArray, as_table, item_at, item_bytes, items_at
-from fastnms.cpu.boundary.calls import poll, refuse
+from fastnms.cpu.boundary.calls import refuse
 from fastnms.cpu.boundary.scheduler import helpers_for, pieces_for, share
 from fastnms.cpu.kernels.job import Job, Outlines
 from fastnms.cpu.kernels.shapes.blocks import is_most, is_within_limit
@@ -102,8 +102,6 @@ def _outline_piece(work: _Work, piece: int, _: Arena) -> None:
     rows = part(all_rows, piece * at_once, min((piece + 1) * at_once, len(all_rows)))
     size, threshold = job.outlines.size, job.options.iou_threshold
     records = part(job.outlines.records, first * size, len(job.outlines.records))
-    if piece:
-        poll(job.call)
     if shape.copied and not _copy(array, rows, records, size, threshold):
         refuse(job.call)
     for i in range(len(rows)):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastnms.cpu.interpreter import FAILED_PAIR, FUNCTION, ROW_BITS, WORDS
 from fastnms.cpu.kernels.shapes.shape import Hull, Origin, Overlap, Shape
 from fastnms.cpu.lang import *
 from fastnms.cpu.lang.control import call_cfunc
-from fastnms.cpu.own_metric import FAILED_PAIR, FUNCTION, ROW_BITS, WORDS
 
 
 class _Row(NamedTuple):
