@@ -8,7 +8,7 @@ from fastnms.cpu.boundary import kinds
 from fastnms.cpu.boundary.arrays import Arrays, item_bytes
 from fastnms.cpu.boundary.calls import Call, poll_every, refuse
 from fastnms.cpu.kernels.heads.background import Background, background_of, is_background
-from fastnms.cpu.kernels.heads.decoding import Stored, decode, decode_seldom
+from fastnms.cpu.kernels.heads.decoding import Stored, decode
 from fastnms.cpu.kernels.pipeline.candidates import is_sound_score, score_range
 from fastnms.cpu.lang import *
 from fastnms.rules import PROBABILITY_SLACK, Codings, Options, checks
@@ -91,7 +91,7 @@ def open_matrix(
 def _read_objectness(call: Call, stored: Stored, threshold: float, out: Reals) -> None:
     count, stride, sound = stored.array.shape[0], stored.array.strides[0], ALL_LANES
     for start in range(0, count, LANES):
-        values = decode_seldom(stored, start * stride, stride, count - start, threshold)
+        values = decode(stored, start * stride, stride, count - start, threshold)
         sound &= bits(_is_probability(values, PROBABILITY_SLACK, 1))
         values = max(0, values)
         store(out, start, where(values <= threshold, np.nan, values))

@@ -87,15 +87,20 @@ def _load(job: Job, shape: Linked, boxes: RawArray, first: int) -> Blocks:
 def _fill_piece(table: _Table, piece: int, _: Arena) -> None:
     job, singles, others, is_turned, at_once, values = table
     count, width, tail = len(singles.rows), len(others.rows), stack(values, LANES)
-    for slot in range(piece * at_once, min((piece + 1) * at_once, count)):
+    stop = min((piece + 1) * at_once, count)
+    for slot in range(piece * at_once, stop):
         box, row = box_at(singles.fields, slot), singles.rows[slot]
         for block in range(blocks_for(width)):
             at = block * LANES
             overlap = overlaps(job, box, row, others, block, first_lanes(width - at))
-            if at + LANES <= width and not is_turned:
+            # Lanes past the end of a row may spill into the piece's later rows.
+            if not is_turned and slot * width + at + LANES <= stop * width:
                 store(values, slot * width + at, overlap)
                 continue
             store(tail, 0, overlap)
-            for other in range(at, min(at + LANES, width)):
-                index = other * count + slot if is_turned else slot * width + other
-                values[index] = tail[other - at]
+            lanes = part(tail, 0, min(LANES, width - at))
+            if is_turned:
+                for lane in range(len(lanes)):
+                    values[(at + lane) * count + slot] = lanes[lane]
+            else:
+                copy(lanes, values, slot * width + at)
