@@ -85,19 +85,25 @@ def _load(job: Job, shape: Linked, boxes: RawArray, first: int) -> Blocks:
 
 @kernel
 def _fill_piece(table: _Table, piece: int, _: Arena) -> None:
-    job, singles, others, is_turned, at_once, values = table
+    if table.job.upright:  # as a constant, which gives boxes a loop of their own
+        _fill_rows(replace(table.job, "upright", True), table, piece)
+    else:
+        _fill_rows(table.job, table, piece)
+
+
+@inline
+def _fill_rows(job: Job, table: _Table, piece: int) -> None:
+    _, singles, others, is_turned, at_once, values = table
     count, width, tail = len(singles.rows), len(others.rows), stack(values, LANES)
-    stop = min((piece + 1) * at_once, count)
-    for slot in range(piece * at_once, stop):
+    for slot in range(piece * at_once, min((piece + 1) * at_once, count)):
         box, row = box_at(singles.fields, slot), singles.rows[slot]
-        for block in range(blocks_for(width)):
+        whole_blocks = 0 if is_turned else block_of(width)
+        for block in range(whole_blocks):
+            overlap = overlaps(job, box, row, others, block, ALL_LANES)
+            store(values, slot * width + block * LANES, overlap)
+        for block in range(whole_blocks, blocks_for(width)):
             at = block * LANES
-            overlap = overlaps(job, box, row, others, block, first_lanes(width - at))
-            # Lanes past the end of a row may spill into the piece's later rows.
-            if not is_turned and slot * width + at + LANES <= stop * width:
-                store(values, slot * width + at, overlap)
-                continue
-            store(tail, 0, overlap)
+            store(tail, 0, overlaps(job, box, row, others, block, first_lanes(width - at)))
             lanes = part(tail, 0, min(LANES, width - at))
             if is_turned:
                 for lane in range(len(lanes)):
