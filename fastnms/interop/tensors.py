@@ -42,11 +42,17 @@ def shared_with_numpy(images: Images) -> "tuple[Images, Callable[[HostArray], Te
     torch, first = sys.modules.get("torch"), images[0][0]
     if torch is None or type(first) is not torch.Tensor or not first.is_cpu:
         return None
-    share, arrays = torch.Tensor.numpy, []  # a comprehension would cost a twentieth of a small call
+    plain, arrays = torch.Tensor, []  # a comprehension would cost a twentieth of a small call
     try:
         for boxes, scores, labels in images:
-            arrays.append((share(boxes), share(scores), None if labels is None else share(labels)))
-    except (RuntimeError, TypeError):  # one is no tensor, or NumPy cannot share it
+            if type(boxes) is not plain or type(scores) is not plain:
+                return None
+            if labels is not None and type(labels) is not plain:
+                return None
+            arrays.append(
+                (boxes.numpy(), scores.numpy(), None if labels is None else labels.numpy())
+            )
+    except (RuntimeError, TypeError):  # NumPy cannot share one
         return None
     return tuple(arrays), torch.from_numpy
 
