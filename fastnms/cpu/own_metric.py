@@ -33,6 +33,11 @@ def _require_numba() -> None:
             compile_safely(partial(import_module, "numba"))
         except ImportError as error:
             raise RuntimeError("a function as metric needs Numba: pip install numba") from error
+    if loader.chosen_build() and sys.modules["numba"].config.DISABLE_JIT:
+        raise RuntimeError(
+            "NUMBA_DISABLE_JIT keeps a function as metric from being compiled, so compiled kernels "
+            "cannot call it: unset it, or also set FASTNMS_KERNELS=python"
+        )
 
 
 def _current(function: OverlapFunction, dtype: np.dtype[Any], axes: tuple[int, ...]) -> _Compiled:
@@ -60,7 +65,7 @@ def _compile(function: "Snapshot", dtype: np.dtype[Any], axes: tuple[int, ...]) 
         except Exception:
             return math.nan
 
-    if numba.config.DISABLE_JIT and not loader.chosen_build():  # so it can be debugged too
+    if numba.config.DISABLE_JIT:  # so it can be debugged too
         from fastnms.cpu.lang.control import pointer_in_python
 
         def call_at(*addresses: int) -> float:

@@ -107,6 +107,17 @@ def test_a_disabled_jit_leaves_a_wheels_kernels_compiled(layer):
     assert python_in(layer, "-c", CHECK, NUMBA_DISABLE_JIT=1).stdout.endswith(" False\n")
 
 
+def test_a_disabled_jit_is_named_if_a_wheel_gets_a_function_as_metric(layer):
+    code = """
+import numpy as np
+from fastnms.cpu.own_metric import OwnMetric
+OwnMetric(lambda a, b: a == b, np.arange(3))
+"""
+    error = python_in(layer, "-c", code, succeeds=False, NUMBA_DISABLE_JIT=1).stderr
+    assert error.splitlines()[-1].startswith("RuntimeError: NUMBA_DISABLE_JIT")
+    python_in(layer, "-c", code, NUMBA_DISABLE_JIT=1, FASTNMS_KERNELS="python")
+
+
 @pytest.mark.parametrize("setup", ["", WITHOUT_ZIG], ids=["zig", "cc"])
 def test_kernels_keep_their_names_for_a_profiler_only_if_asked(project, portable, setup):
     needs_program("cc")
