@@ -21,6 +21,7 @@ import numpy as np
 
 import fastnms
 from fastnms.cpu import loader
+from tests.deploy import SMALL_STACK
 
 CLASSES = 8
 
@@ -244,7 +245,7 @@ def flushed_denormals():
 
 
 def small_stack():
-    """The least that Python allows, for the caller, the helpers and even the first call."""
+    """For the caller, the helpers and even the first call."""
     low = np.geomspace(1e-300, 1e149, 30_000)
     spread = np.stack([low, low, low * 1.01, low * 1.01], axis=1)
     boxes, scores, labels, _ = scene(0)
@@ -265,12 +266,12 @@ def small_stack():
     if find_spec("numba"):
         calls.append(lambda: fastnms.nms(labels, scores, metric=lambda a, b: a == b))
     fastnms.set_num_threads(4)
-    threading.stack_size(32768)
+    threading.stack_size(SMALL_STACK)
     found = []
     thread = threading.Thread(target=lambda: found.extend([call() for call in calls]))
     thread.start()
     thread.join()
-    assert threading.stack_size() == 32768
+    assert threading.stack_size() == SMALL_STACK
     np.testing.assert_equal(found, [call() for call in calls])
 
 

@@ -5,6 +5,7 @@ import platform
 import pytest
 
 from fastnms.cpu.loader import TESTED_NUMBA
+from tests.deploy import SMALL_STACK
 from tests.deploy.toys import CHECK, copy_project, edit_entries, python_in
 
 NEWER_NUMBA = "import numba; numba.__version__ = '0.99.0'"
@@ -105,10 +106,10 @@ def test_a_build_that_the_install_lacks_is_named(project):
 
 
 def test_a_thread_with_a_small_stack_can_compile(project):
-    code = """
+    code = f"""
 import threading
 from fastnms.cpu.loader import load
-threading.stack_size(32768)
+threading.stack_size({SMALL_STACK})
 threading.Thread(target=lambda: print(*load("answer")())).start()
 """
     assert int(python_in(project, "-c", code).stdout) == 42
