@@ -33,7 +33,9 @@ def _require_numba() -> None:
             compile_safely(partial(import_module, "numba"))
         except ImportError as error:
             raise RuntimeError("a function as metric needs Numba: pip install numba") from error
-    if loader.chosen_build() and sys.modules["numba"].config.DISABLE_JIT:
+    import numba  # this waits if another thread is in the middle of importing it
+
+    if loader.chosen_build() and numba.config.DISABLE_JIT:
         raise RuntimeError(
             "NUMBA_DISABLE_JIT keeps a function as metric from being compiled, so compiled kernels "
             "cannot call it: unset it, or also set FASTNMS_KERNELS=python"

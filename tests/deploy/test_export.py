@@ -118,6 +118,25 @@ OwnMetric(lambda a, b: a == b, np.arange(3))
     python_in(layer, "-c", code, NUMBA_DISABLE_JIT=1, FASTNMS_KERNELS="python")
 
 
+def test_a_function_as_metric_waits_while_another_thread_imports_numba(layer):
+    code = """
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+import numpy as np
+from fastnms.cpu.own_metric import OwnMetric
+pool, calls = ThreadPoolExecutor(), []
+def call():
+    return len(OwnMetric(lambda a, b: a == b, np.arange(3)).rows[0])
+def on_event(event, arguments):
+    if event == "import" and arguments[0].startswith("numba.") and not calls:
+        calls.append(pool.submit(call))
+        wait(calls, timeout=0.5)
+sys.addaudithook(on_event)
+print(call(), calls[0].result())
+"""
+    assert python_in(layer, "-c", code).stdout == "3 3\n"
+
+
 @pytest.mark.parametrize("setup", ["", WITHOUT_ZIG], ids=["zig", "cc"])
 def test_kernels_keep_their_names_for_a_profiler_only_if_asked(project, portable, setup):
     needs_program("cc")
